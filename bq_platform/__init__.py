@@ -1,0 +1,24 @@
+"""Gets data into BigQuery (or embedded DuckDB) exactly once, and keeps it right."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bq_platform.loading.sync import sync
+    from bq_platform.orchestration.build import build_definitions
+    from bq_platform.orchestration.io_manager import WarehouseIOManager
+
+__all__ = ["WarehouseIOManager", "build_definitions", "sync"]
+
+# Resolved on first use: `sync()` must not pay for importing Dagster.
+_HOMES = {
+    "sync": "bq_platform.loading.sync",
+    "build_definitions": "bq_platform.orchestration.build",
+    "WarehouseIOManager": "bq_platform.orchestration.io_manager",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,3 @@
+from bq_platform.cli.main import main
+
+main()

@@ -1,0 +1,98 @@
+"""`validate`, `status` and `verify`."""
+
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+from bq_platform.cli.output import print_faults, print_json, shortened
+from bq_platform.config.project import FILE_NAME, Project
+from bq_platform.errors import ConfigError, PlatformError, counted
+from bq_platform.loading import checks
+from bq_platform.loading import status as statuses
+from bq_platform.loading.job import Job
+from bq_platform.loading.user_code import UserFunction
+from bq_platform.warehouse import open_warehouse
+
+
+def validate(folder: Path, target: str | None) -> None:
+    project = Project.load(folder)
+    project.target_name(target)
+    for name, table in project.declared.items():
+        try:
+            project.table(name)
+        except ConfigError as error:
+            # A variable may well be set only where the table is synced.
+            print(f"warning: {error}", file=sys.stderr)
+        if table.transform:
+            try:
+                _ = UserFunction("transform", table.transform, project.root).function
+            except ConfigError as error:
+                raise ConfigError(f"{name}: {error}") from None
+    print(f"{FILE_NAME} is valid: {counted(len(project.declared), 'table')}.")
+
+
+def status(folder: Path, target: str | None, tables: list[str], as_json: bool) -> int:
+    project = Project.load(folder)
+    warehouse = open_warehouse(project, target)
+    found = [statuses.status(name, warehouse) for name in project.select(tables)]
+    if as_json:
+        print_json({"tables": found})
+    else:
+        for table in found:
+            print(*_status_lines(table), sep="\n  ")
+    return int(any(table.held for table in found))
+
+
+def _status_lines(table: statuses.Status) -> list[str]:
+    if table.rows is None:
+        return [f"{table.table}: not loaded yet"]
+    raw = f" ({table.raw_rows:,} raw)" if table.raw_rows != table.rows else ""
+    summary = (
+        f"{table.table}: {counted(table.rows, 'row')}{raw} from {counted(table.files, 'file')}"
+    )
+    if table.loaded_at:
+        summary += (
+            f", last loaded {table.loaded_at:%Y-%m-%d %H:%M} UTC ({_age(table.loaded_at)} ago)"
+        )
+    rejects = f"{counted(table.rejected_rows, 'row')} quarantined in {table.table}_rejects"
+    return [
+        summary,
+        *[rejects][: table.rejected_rows],
+        *shortened([str(hold) for hold in table.held]),
+        *shortened([f"{source} is gone; its rows are kept" for source in table.missing]),
+        *shortened([f"twins, with the same content: {', '.join(t)}" for t in table.twins]),
+    ]
+
+
+def _age(moment: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
+    length, unit = next(
+        u for u in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")) if u[0] <= max(seconds, 1)
+    )
+    return f"{seconds // length} {unit}"
+
+
+def verify(folder: Path, target: str | None, tables: list[str], as_json: bool) -> int:
+    project = Project.load(folder)
+    warehouse = open_warehouse(project, target)
+    results, exit_code = [], 0
+    for name in project.select(tables):
+        try:
+            done = checks.verify(Job.declared(project, name, warehouse))
+        except PlatformError as error:
+            done, exit_code = [checks.Check("error", [str(error)])], max(exit_code, error.exit_code)
+        faults = [fault for check in done for fault in check.faults]
+        exit_code = max(exit_code, int(bool(faults)))
+        results.append({"table": str(name), "ok": not faults, "checks": done})
+        if not as_json:
+            figures = {key: n for check in done for key, n in check.figures.items()}
+            counts = ""
+            if "found" in figures:
+                counts = (
+                    f" (source {figures['source_rows']:,}, warehouse {figures['found']:,} rows)"
+                )
+            print(f"{name}: {'FAILED' if faults else 'ok'}{counts}", flush=True)
+        print_faults(str(name), faults)
+    if as_json:
+        print_json({"ok": not exit_code, "tables": results})
+    return exit_code

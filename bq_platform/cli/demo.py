@@ -1,0 +1,84 @@
+"""`bqp demo`: ad costs that arrive as Parquet files, some of them late."""
+
+import random
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import product
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bq_platform.cli import results
+from bq_platform.cli.starter import IGNORED, command_in, write_files
+from bq_platform.config.project import FILE_NAME, Project
+from bq_platform.errors import ConfigError
+from bq_platform.orchestration.run import materialize_project
+from bq_platform.warehouse import open_warehouse
+
+_DAYS = 5
+_NETWORKS = {"searchly": "USD", "socialite": "EUR", "videon": "PLN"}
+_FIRST_LINE = "# The bq_platform demo. Its data is generated.\n"
+_PLATFORM = """
+defaults: {start: %s, timezone: UTC}
+
+tables:
+  ads.costs:
+    description: What each ad network charged. Networks restate costs, and the highest counts.
+    source: {type: files, url: "data/costs/{date}/*.parquet", on_delete: remove}
+    columns: {dt: DATETIME, network: STRING, currency: STRING, platform: STRING, cost: FLOAT64}
+    key: [dt, network, currency, platform]
+    keep: {max: cost}
+    every: 5s
+"""
+_QUERIES = {
+    "Every row of every file is in ads.costs_raw; ads.costs has one for each key:": """
+        SELECT (SELECT COUNT(*) FROM ads.costs_raw) AS raw_rows,
+               (SELECT COUNT(*) FROM ads.costs) AS deduplicated_rows""",
+    "The first rows of ads.costs. A late file wins only where its cost is higher:": """
+        SELECT dt, network, currency, platform, cost, _source
+        FROM ads.costs ORDER BY dt, network, platform LIMIT 8""",
+}
+
+
+def run_demo(folder: Path) -> None:
+    config = folder / FILE_NAME
+    if not config.exists():
+        first_day = datetime.now(UTC).date() - timedelta(days=_DAYS)
+        write_files(folder, {FILE_NAME: _FIRST_LINE + _PLATFORM % first_day, ".gitignore": IGNORED})
+        _write_costs(folder / "data" / "costs", first_day)
+    elif not config.read_bytes().startswith(_FIRST_LINE.encode()):
+        raise ConfigError(f"{folder} holds another project. Name a new folder for the demo.")
+    print(f"Loading the sample project in {folder} through Dagster…", flush=True)
+    project = Project.load(folder)
+    materialize_project(project, "local")
+    warehouse = open_warehouse(project, "local")
+    for title, sql in _QUERIES.items():
+        print(f"\n{title}\n")
+        results.write(warehouse.query(sql), "table")
+    print(f"\nOpen the UI, then add, change or delete a file under {folder / 'data'}:")
+    print(f"  {command_in(folder)} dev      (in a checkout: make dev)")
+
+
+def _write_costs(folder: Path, first_day: date) -> None:
+    chance = random.Random(1)
+
+    def write(path: Path, day: date, networks: list[str]) -> None:
+        rows = [
+            {
+                "dt": datetime.combine(day, time(hour)),
+                "network": network,
+                "currency": _NETWORKS[network],
+                "platform": platform,
+                "cost": round(chance.uniform(5, 250), 2),
+            }
+            for hour, network, platform in product(range(24), networks, ("android", "ios"))
+        ]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.Table.from_pylist(rows), path)
+
+    for offset in range(_DAYS):
+        day = first_day + timedelta(days=offset)
+        for network in _NETWORKS:
+            write(folder / str(day) / f"{network}.parquet", day, [network])
+        if offset:
+            write(folder / str(day) / "restated.parquet", day - timedelta(days=1), list(_NETWORKS))

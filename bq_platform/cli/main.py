@@ -1,0 +1,211 @@
+"""The commands and their options. Each imports what it needs, so that `--help` is quick."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bq_platform.errors import PlatformError
+
+app = typer.Typer(
+    help="Load data into BigQuery, or embedded DuckDB, exactly once.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would print local variables, secrets included
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Folder = Annotated[
+    Path | None, typer.Option("-C", metavar="DIR", help="The project's folder. Default: this one.")
+]
+Target = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The warehouse. Default: BQP_TARGET, or local.")
+]
+Tables = Annotated[
+    list[str] | None, typer.Argument(metavar="[TABLE]...", help="dataset.table. Default: all.")
+]
+First = Annotated[str | None, typer.Option("--from", metavar="DAY", help="The first source day.")]
+Last = Annotated[str | None, typer.Option("--to", metavar="DAY", help="The last one, inclusive.")]
+Reload = Annotated[bool, typer.Option("--reload", help="Read loaded files again.")]
+AllowDeletes = Annotated[
+    bool, typer.Option("--allow-deletes", help="Remove rows even if most files have vanished.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def _place(
+    context: typer.Context, folder: Path | None, target: str | None
+) -> tuple[Path, str | None]:
+    """-C and --target may stand before the command or after it."""
+    outer = context.find_root().params
+    return Path(folder or outer["folder"] or "."), target or outer["target"]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"bqp {version('bq_platform')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    folder: Folder = None,
+    target: Target = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    context: typer.Context,
+    directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo"),
+) -> None:
+    """Build a sample project, load it through Dagster and print the result."""
+    from bq_platform.cli.demo import run_demo
+
+    run_demo(_place(context, None, None)[0] / directory)
+
+
+@app.command()
+def init(
+    context: typer.Context,
+    directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    folder: Folder = None,
+) -> None:
+    """Write a small commented project."""
+    from bq_platform.cli.starter import write_starter
+
+    write_starter(_place(context, folder, None)[0] / directory)
+
+
+@app.command()
+def validate(context: typer.Context, folder: Folder = None, target: Target = None) -> None:
+    """Check the configuration, offline."""
+    from bq_platform.cli import commands
+
+    commands.validate(*_place(context, folder, target))
+
+
+def _sync_command(name: str, help_text: str) -> None:
+    @app.command(name, help=help_text)
+    def command(
+        context: typer.Context,
+        tables: Tables = None,
+        first: First = None,
+        last: Last = None,
+        reload: Reload = False,
+        allow_deletes: AllowDeletes = False,
+        as_json: AsJson = False,
+        folder: Folder = None,
+        target: Target = None,
+    ) -> None:
+        from bq_platform.cli.output import SyncPrinter
+        from bq_platform.loading.sync import sync
+
+        folder, target = _place(context, folder, target)
+        dry_run = name == "plan"
+        with SyncPrinter(dry_run, as_json) as printer:
+            report = sync(
+                folder,
+                tables or (),
+                target=target,
+                first_day=first,
+                last_day=last,
+                reload=reload,
+                allow_deletes=allow_deletes,
+                dry_run=dry_run,
+                progress=printer.progress,
+                on_table=printer.table,
+            )
+        printer.finish(report)
+        raise typer.Exit(report.exit_code)
+
+
+_sync_command("plan", "Show what a sync would add, replace and remove. Writes nothing.")
+_sync_command("sync", "Load what is pending.")
+
+
+@app.command()
+def status(
+    context: typer.Context,
+    tables: Tables = None,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    target: Target = None,
+) -> None:
+    """Show rows, freshness, held files and why."""
+    from bq_platform.cli import commands
+
+    raise typer.Exit(commands.status(*_place(context, folder, target), tables or [], as_json))
+
+
+@app.command()
+def verify(
+    context: typer.Context,
+    tables: Tables = None,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    target: Target = None,
+) -> None:
+    """Compare the warehouse with the sources' own counts."""
+    from bq_platform.cli import commands
+
+    raise typer.Exit(commands.verify(*_place(context, folder, target), tables or [], as_json))
+
+
+@app.command()
+def query(
+    context: typer.Context,
+    sql: Annotated[
+        str, typer.Argument(metavar="SQL", help="GoogleSQL, or - to read it from stdin.")
+    ],
+    format_: Annotated[Format, typer.Option("--format")] = Format.TABLE,
+    folder: Folder = None,
+    target: Target = None,
+) -> None:
+    """Run GoogleSQL on the warehouse."""
+    from bq_platform.cli import results
+    from bq_platform.config.project import Project
+    from bq_platform.warehouse import open_warehouse
+
+    folder, target = _place(context, folder, target)
+    warehouse = open_warehouse(Project.load(folder), target)
+    results.write(warehouse.query(sys.stdin.read() if sql == "-" else sql), format_.value)
+
+
+@app.command()
+def dev(
+    context: typer.Context,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The UI's port.")] = 3000,
+    folder: Folder = None,
+    target: Target = None,
+) -> None:
+    """Open Dagster's UI for this project, with its sensors running."""
+    from bq_platform.cli.dev import run_dev
+
+    run_dev(*_place(context, folder, target), port)
+
+
+def main() -> None:
+    # Nothing here multiplies matrices, and starting NumPy's thread pool takes time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="bqp")
+    except PlatformError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,113 @@
+"""Results go to standard output; progress and problems go to standard error."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+
+from bq_platform.errors import counted
+from bq_platform.loading.report import SyncReport, TableReport
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+MAX_LISTED = 20
+_PLAIN_PROGRESS_SECONDS = 5
+_PAST = {"add": "added", "replace": "replaced", "move": "moved", "remove": "removed"}
+
+
+def print_json(data: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(data)).decode())
+
+
+def printable(text: str) -> str:
+    """File names and values may hold control characters, which must not steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\xa0" else repr(c)[1:-1] for c in text)
+
+
+def shortened(lines: Sequence[str]) -> list[str]:
+    more = len(lines) - MAX_LISTED
+    tail = [f"… and {more:,} more (--json lists all)"] if more > 0 else []
+    return [*map(printable, lines[:MAX_LISTED]), *tail]
+
+
+def print_faults(table: str, faults: Sequence[str]) -> None:
+    for line in shortened(faults):
+        print(f"{table}: {line}", file=sys.stderr)
+
+
+class SyncPrinter:
+    def __init__(self, dry_run: bool, as_json: bool) -> None:
+        self._dry_run = dry_run
+        self._as_json = as_json
+        self._bars: Progress | None = None
+        self._tasks: dict[str, TaskID] = {}
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._clear_bars()
+
+    def progress(self, table: str, done: int, total: int) -> None:
+        if sys.stderr.isatty():
+            bars = self._bars or self._start_bars()
+            if table not in self._tasks:
+                self._tasks[table] = bars.add_task(table)
+            bars.update(self._tasks[table], completed=done, total=total)
+        elif time.monotonic() - self._last_line >= _PLAIN_PROGRESS_SECONDS:
+            self._last_line = time.monotonic()
+            print(f"{table}: read {done:,} of {total:,}", file=sys.stderr)
+
+    def table(self, report: TableReport) -> None:
+        self._clear_bars()
+        if not self._as_json:
+            print(f"{report.table}: {self._summary(report)}", flush=True)
+            if self._dry_run:
+                for line in shortened([f"{step.action:8}{step.source}" for step in report.steps]):
+                    print(f"  {line}")
+        print_faults(report.table, report.faults)
+
+    def finish(self, report: SyncReport) -> None:
+        if self._as_json:
+            print_json(report.to_dict())
+        elif not report.tables:
+            print("platform.yaml declares no tables.")
+
+    def _summary(self, report: TableReport) -> str:
+        actions = Counter(step.action for step in report.steps)
+        parts = [
+            f"{counted(count, 'file')} {f'to {action}' if self._dry_run else _PAST[action]}"
+            for action, count in actions.items()
+        ]
+        if report.steps and not self._dry_run:
+            parts.append(f"{counted(report.rows_added, 'row')} in")
+        if report.rows_removed:
+            parts.append(f"{counted(report.rows_removed, 'row')} out")
+        if report.rows_rejected:
+            parts.append(f"{report.rows_rejected:,} quarantined")
+        if report.held:
+            parts.append(f"{counted(len(report.held), 'file')} held")
+        if report.error:
+            parts.append("failed")
+        return ", ".join(parts) or ("unchanged" if report.problems else "up to date")
+
+    def _start_bars(self) -> "Progress":
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        self._bars = Progress(*columns, console=Console(stderr=True), transient=True)
+        self._bars.start()
+        return self._bars
+
+    def _clear_bars(self) -> None:
+        if self._bars:
+            self._bars.stop()
+        self._bars, self._tasks = None, {}

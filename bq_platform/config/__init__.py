@@ -1,0 +1,1 @@
+"""`platform.yaml` as validated, frozen models."""

@@ -1,0 +1,72 @@
+"""What all configuration models share: strict keys, and `${NAME}` from the environment."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from bq_platform.errors import nearest
+
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+_T = TypeVar("_T")
+
+# `key: id` means `key: [id]`.
+OneOrMany = Annotated[
+    tuple[_T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+def expand(text: str, environment: Mapping[str, str]) -> str:
+    def value_of(match: re.Match[str]) -> str:
+        if not environment.get(match[1]):
+            raise ValueError(
+                f"the environment variable {match[1]} is not set. "
+                "Export it, or put it in the project's .env file."
+            )
+        return environment[match[1]]
+
+    return VARIABLE.sub(value_of, text)
+
+
+def fault(message: str, *path: str) -> PydanticCustomError:
+    """An error about a key below the model being validated, so that it gets that key's line."""
+    return PydanticCustomError("located", "{message}", {"message": message, "path": path})
+
+
+class Model(BaseModel):
+    # Schemas are built on first use, which keeps start-up short.
+    model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in data:
+                if key not in known:
+                    raise fault(f"unknown key '{key}'. {nearest(str(key), known)}", key)
+        return data
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _expand_if_needed(
+        cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        """Text may keep its `${NAME}` until it is used. A date, number or choice cannot wait."""
+        try:
+            return validate(value)
+        except ValidationError:
+            if not (isinstance(value, str) and VARIABLE.search(value) and info.context):
+                raise
+            return validate(expand(value, info.context))

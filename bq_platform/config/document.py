@@ -1,0 +1,97 @@
+"""A YAML file as plain data that remembers the line of every key."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bq_platform.errors import ConfigError
+
+KeyPath = tuple[str, ...]
+MAX_VALUES = 1_000_000  # aliases can repeat a value without end
+MAX_DEPTH = 50
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass
+class Document:
+    path: Path
+    data: Any = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        document = cls(path)
+        try:
+            root = yaml.compose(path.read_text(encoding="utf-8-sig"), Loader=_Loader)
+        except FileNotFoundError:
+            raise ConfigError(
+                f"There is no {path.name} in {path.parent}. "
+                "Run `bqp init` to start a project, or name its folder with -C."
+            ) from None
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise ConfigError(
+                f"{path.name}, line {line}: not valid YAML: {error.problem}. Indent with spaces, "
+                "and put quotes around a value that has {, }, * or a colon."
+            ) from None
+        except (OSError, UnicodeError, yaml.YAMLError) as error:
+            raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
+        document.data = document._plain(root, ()) if root else None
+        return document
+
+    def message(self, path: KeyPath, text: str) -> str:
+        """`text`, led by the line of the deepest key on `path` that the file has."""
+        known = (path[:end] for end in range(len(path), 0, -1) if path[:end] in self.lines)
+        line = self.lines.get(next(known, ()), 1)
+        where = f"{'.'.join(path)}: " if path else ""
+        return f"{self.path.name}, line {line}: {where}{text}"
+
+    def _plain(self, node: yaml.Node, path: KeyPath) -> Any:
+        self.lines.setdefault(path, node.start_mark.line + 1)
+        if len(path) > MAX_DEPTH or len(self.lines) > MAX_VALUES:
+            raise ConfigError(self.message(path[:2], "too deep or too large. Check its aliases."))
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, path)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._plain(item, (*path, str(i))) for i, item in enumerate(node.value)]
+        return _scalar(node)
+
+    def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value in node.value:
+            key = str(key_node.value)
+            if key_node.tag.endswith(":merge"):
+                bases = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                for base in bases:
+                    if not isinstance(base, yaml.MappingNode) or base is node:
+                        raise ConfigError(self.message(path, "`<<` merges other mappings only"))
+                    merged = self._mapping(base, path) | merged
+                continue
+            self.lines[*path, key] = key_node.start_mark.line + 1
+            if not isinstance(key_node, yaml.ScalarNode):
+                text = "a value that starts with { needs quotes"
+                raise ConfigError(self.message(path, text))
+            if key in own:
+                raise ConfigError(self.message((*path, key), "given twice. Remove one."))
+            own[key] = self._plain(value, (*path, key))
+        return merged | own
+
+
+def _scalar(node: yaml.Node) -> Any:
+    """Only plain spellings get a type, so `no`, `on`, `007` and `12:30` stay text."""
+    text = str(node.value)
+    kind = node.tag.rpartition(":")[2]
+    if kind == "null" and text != "NULL":
+        return None
+    if kind == "bool" and text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if kind == "int" and re.fullmatch(r"0|-?[1-9]\d*", text):
+        return int(text)
+    if kind == "float" and re.fullmatch(r"-?\d+\.\d+", text):
+        return float(text)
+    return text

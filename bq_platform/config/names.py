@@ -1,0 +1,75 @@
+"""What tables and columns may be called, and which objects a declared table owns."""
+
+import re
+from dataclasses import dataclass
+
+MAX_COLUMN_NAME = 300
+MAX_TABLE_NAME = 200
+PROVENANCE_NAMES = ("_source", "_source_row", "_source_date", "_loaded_at", "_unit_id")
+BOOKKEEPING_PREFIX = "_bqp_"
+_BIGQUERY_PREFIXES = (
+    "_table_",
+    "_file_",
+    "_partition",
+    "_row_timestamp",
+    "__root__",
+    "_colidentifier",
+    "_change_sequence_number",
+    "_change_type",
+    "_change_timestamp",
+)
+
+
+def is_reserved_column(name: str) -> bool:
+    lower = name.lower()
+    return lower in PROVENANCE_NAMES or lower.startswith((*_BIGQUERY_PREFIXES, BOOKKEEPING_PREFIX))
+
+
+def check_column_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or len(name) > MAX_COLUMN_NAME:
+        raise ValueError(
+            f"'{name}' is not a legal column name. Use letters, digits and _, not starting with a "
+            f"digit, and give the file's spelling as `from: {name}`."
+        )
+    if is_reserved_column(name):
+        raise ValueError(f"the column name '{name}' is reserved. Rename it, with `from: {name}`.")
+    return name
+
+
+@dataclass(frozen=True)
+class TableName:
+    dataset: str
+    table: str
+
+    @classmethod
+    def parse(cls, text: str) -> "TableName":
+        dataset, _, table = text.partition(".")
+        if not all(re.fullmatch(r"[A-Za-z0-9_]+", part) for part in (dataset, table)):
+            raise ValueError(
+                f"'{text}' is not a table name. Write dataset.table, in letters, digits and _."
+            )
+        if max(len(dataset), len(table)) > MAX_TABLE_NAME:
+            raise ValueError(f"names have at most {MAX_TABLE_NAME} characters")
+        if table.lower().startswith(BOOKKEEPING_PREFIX):
+            raise ValueError(f"table names that start with {BOOKKEEPING_PREFIX} are reserved")
+        if dataset.lower() in ("information_schema", "pg_catalog"):
+            raise ValueError(f"the dataset name '{dataset}' is reserved")
+        return cls(dataset, table)
+
+    def __str__(self) -> str:
+        return f"{self.dataset}.{self.table}"
+
+    def rows(self, keyed: bool) -> "TableName":
+        """Where every loaded row lands."""
+        return TableName(self.dataset, f"{self.table}_raw") if keyed else self
+
+    @property
+    def rejects(self) -> "TableName":
+        return TableName(self.dataset, f"{self.table}_rejects")
+
+    @property
+    def ledger(self) -> "TableName":
+        return self.bookkeeping("ledger")
+
+    def bookkeeping(self, purpose: str) -> "TableName":
+        return TableName(self.dataset, f"{BOOKKEEPING_PREFIX}{purpose}_{self.table}")

@@ -1,0 +1,215 @@
+"""A project: the folder with a `platform.yaml`."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from bq_platform.config.base import Model, expand
+from bq_platform.config.document import Document, KeyPath
+from bq_platform.config.names import TableName
+from bq_platform.config.table import DeclaredTable, TableOptions
+from bq_platform.config.targets import LOCAL, TargetConfig
+from bq_platform.errors import ConfigError, nearest
+
+FILE_NAME = "platform.yaml"
+_M = TypeVar("_M", bound=Model)
+
+
+class _Sections(Model):
+    defaults: dict[str, Any] | None = None
+    targets: dict[str, Any] | None = None
+    tables: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    # As written, with `${NAME}` still in their text. `table()` gives one that is ready for use.
+    declared: Mapping[TableName, DeclaredTable]
+    _reader: "_Reader"
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "Project":
+        root = Path(folder).expanduser().resolve()
+        if root.name == FILE_NAME:
+            root = root.parent
+        reader = _Reader(Document.read(root / FILE_NAME), _environment(root))
+        return cls(root, reader.check_all(), reader)
+
+    @property
+    def target_names(self) -> list[str]:
+        return list(self._reader.targets)
+
+    def select(self, names: Iterable[str] = ()) -> list[TableName]:
+        """The named tables; all of them when none is named."""
+        by_text = {str(name): name for name in self.declared}
+        chosen = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+        for name in chosen:
+            if name not in by_text:
+                raise ConfigError(f"{FILE_NAME} has no table '{name}'. {nearest(name, by_text)}")
+        return [by_text[name] for name in chosen or by_text]
+
+    def table(self, name: TableName) -> DeclaredTable:
+        return self._reader.table(str(name), resolve=True)
+
+    def target_name(self, name: str | None = None) -> str:
+        name = name or self._reader.environment.get("BQP_TARGET") or LOCAL
+        if name not in self.target_names:
+            raise ConfigError(
+                f"{FILE_NAME} has no target '{name}'. {nearest(name, self.target_names)}"
+            )
+        return name
+
+    def target_type(self, name: str) -> str:
+        return self._reader.target(name).type
+
+    def target(self, name: str | None = None) -> TargetConfig:
+        return self._reader.target(self.target_name(name), resolve=True)
+
+    def options(self, model: type[_M], own: Mapping[str, Any], owner: str) -> _M:
+        """Table options given in code, on top of the defaults that concern any table."""
+        shared = {k: v for k, v in self._reader.defaults.items() if k in _DEFAULTS_FOR_CODE}
+        data = shared | dict(own)
+        if "hash" not in str(data.get("columns")):
+            data.pop("mask_key", None)
+        return self._reader.validate(
+            model, data, lambda path, text: f"{owner}: {'.'.join(path)}: {text}", resolve=True
+        )
+
+
+_DEFAULTS_FOR_CODE = ("timezone", "mask_key", "materialize")
+
+
+class _Reader:
+    """Validates parts of the document, and words their errors."""
+
+    def __init__(self, document: Document, environment: Mapping[str, str]) -> None:
+        self.document = document
+        self.environment = environment
+        sections = self.validate(_Sections, document.data or {}, document.message)
+        self.defaults = sections.defaults or {}
+        self.targets = {LOCAL: {"type": "duckdb"}} | (sections.targets or {})
+        self.tables = sections.tables or {}
+
+    def check_all(self) -> dict[TableName, DeclaredTable]:
+        options = {key: value for key, value in self.defaults.items() if key != "source"}
+        self.validate(TableOptions, options, self._under("defaults"))
+        problems: list[str] = []
+        for target in self.targets:
+            try:
+                self.target(target)
+            except ConfigError as error:
+                problems.append(str(error))
+        declared: dict[TableName, DeclaredTable] = {}
+        for text in self.tables:
+            try:
+                declared[TableName.parse(text)] = self.table(text)
+            except ConfigError as error:
+                problems.append(str(error))
+            except ValueError as error:
+                problems.append(self.document.message(("tables", text), str(error)))
+        if problems := problems or self._clashes(declared):
+            raise ConfigError("\n".join(dict.fromkeys(problems)))
+        return declared
+
+    def table(self, name: str, resolve: bool = False) -> DeclaredTable:
+        own = self.tables[name] or {}
+
+        def word(path: KeyPath, text: str) -> str:
+            inherited = path and path[0] in self.defaults and path[0] not in own
+            return self.document.message(
+                ("defaults", *path) if inherited else ("tables", name, *path), text
+            )
+
+        if not isinstance(own, dict):
+            return self.validate(DeclaredTable, own, word)
+        inherited = dict(self.defaults)
+        if not (own.get("key") or ("key" not in own and inherited.get("key"))):
+            inherited.pop("keep", None)
+        data = inherited | own
+        table = self.validate(DeclaredTable, data, word)
+        if not resolve:
+            return table
+        if not any(column.mask == "hash" for column in table.columns.values()):
+            data.pop("mask_key", None)  # a shared key need not be set for tables that mask nothing
+        return self.validate(DeclaredTable, data, word, resolve=True)
+
+    def target(self, name: str, resolve: bool = False) -> TargetConfig:
+        word = self._under("targets", name)
+        return self.validate(TargetConfig, self.targets[name], word, resolve)
+
+    def validate(
+        self,
+        model: type[_M],
+        data: Any,
+        word: Callable[[KeyPath, str], str],
+        resolve: bool = False,
+    ) -> _M:
+        def expanded(value: Any, path: KeyPath) -> Any:
+            if isinstance(value, dict):
+                return {key: expanded(item, (*path, key)) for key, item in value.items()}
+            if isinstance(value, list):
+                return [expanded(item, (*path, str(i))) for i, item in enumerate(value)]
+            try:
+                return expand(value, self.environment) if isinstance(value, str) else value
+            except ValueError as error:
+                raise ConfigError(word(path, str(error))) from None
+
+        try:
+            return model.model_validate(
+                expanded(data, ()) if resolve else data, context=self.environment
+            )
+        except ValidationError as error:
+            raise ConfigError("\n".join(word(*_explain(e)) for e in error.errors())) from None
+
+    def _under(self, *parents: str) -> Callable[[KeyPath, str], str]:
+        return lambda path, text: self.document.message((*parents, *path), text)
+
+    def _clashes(self, declared: Mapping[TableName, DeclaredTable]) -> list[str]:
+        owners: dict[str, TableName] = {}
+        problems = []
+        for name, table in declared.items():
+            rejects = [name.rejects] if table.on_bad_row == "quarantine" else []
+            for made in (name, name.rows(bool(table.key)), *rejects):
+                # DuckDB ignores letter case in names.
+                if (owner := owners.setdefault(str(made).lower(), name)) != name:
+                    text = f"{owner} also makes a table called {made}. Rename one of them."
+                    problems.append(self.document.message(("tables", str(name)), text))
+        return problems
+
+
+def _explain(error: ErrorDetails) -> tuple[KeyPath, str]:
+    context = error.get("ctx", {})
+    path = tuple(str(part) for part in (*error["loc"], *context.get("path", ())) if part != "[key]")
+    match error["type"]:
+        case "missing":
+            return path[:-1], f"`{path[-1]}` is missing. Add it."
+        case "value_error":
+            return path, str(context["error"])
+        case "literal_error":
+            choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            return path, f"'{error['input']}' is not valid. {nearest(str(error['input']), choices)}"
+        case "model_type" | "dict_type":
+            return path, "expected `key: value` pairs here"
+        case kind if kind.startswith("date_"):
+            return path, "write a date like 2024-01-31"
+    return path, error["msg"].replace("Input should be", "expected")
+
+
+def _environment(root: Path) -> dict[str, str]:
+    """The process's variables, over those of the folder's `.env`."""
+    from_file: dict[str, str] = {}
+    if (root / ".env").is_file():
+        from dotenv import dotenv_values
+
+        try:
+            values = dotenv_values(root / ".env", interpolate=False, encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(f"{root / '.env'} cannot be read as UTF-8 text: {error}") from None
+        from_file = {name: value for name, value in values.items() if value is not None}
+    return from_file | dict(os.environ)

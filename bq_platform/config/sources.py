@@ -1,0 +1,74 @@
+"""The `source` of a table."""
+
+import re
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from bq_platform.config.base import VARIABLE, Model, OneOrMany
+from bq_platform.config.names import check_column_name
+
+URL_PART = re.compile(r"\{([^{}/]*)\}")
+FileFormat = Literal["parquet", "csv", "tsv", "txt"]
+
+
+class FilesConfig(Model):
+    type: Literal["files"]
+    url: str = Field(min_length=1)
+    exclude: OneOrMany[str] = ()
+    on_change: Literal["replace", "append"] = "replace"
+    on_delete: Literal["keep", "remove"] = "keep"
+    latest: bool = False
+    format: FileFormat | None = None
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    header_row: int | None = Field(None, ge=1)
+    nulls: OneOrMany[str] = ()
+
+    @property
+    def parts(self) -> list[str]:
+        """The names in the URL's `{…}` parts."""
+        return _parts(self.url)
+
+    def reading_options(self) -> dict[str, object]:
+        """The options that decide which rows a file's bytes give."""
+        finding = {"type", "url", "exclude", "on_change", "on_delete", "latest"}
+        return self.model_dump(exclude=finding, exclude_defaults=True)
+
+    @field_validator("url")
+    @classmethod
+    def _check_parts(cls, url: str) -> str:
+        for part in _parts(url):
+            if "," in part or not part:
+                raise ValueError(
+                    f"'{{{part}}}' is not a path part. Write {{date}}, {{column_name}} or *."
+                )
+            check_column_name(part)
+        return url
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError(
+                f"'{encoding}' is not a known encoding. Examples: utf-8, utf-16, cp1250, cp1252."
+            ) from None
+        return encoding
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, delimiter: str | None) -> str | None:
+        if delimiter in ("tab", r"\t"):
+            return "\t"
+        if delimiter is not None and not re.fullmatch(r'(?!["\r\n])[\x01-\x7f]', delimiter):
+            raise ValueError('a delimiter is one ASCII character, such as ";", "|" or tab')
+        return delimiter
+
+
+def _parts(url: str) -> list[str]:
+    return list(dict.fromkeys(URL_PART.findall(VARIABLE.sub("", url))))
+
+
+SourceConfig = FilesConfig

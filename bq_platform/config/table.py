@@ -1,0 +1,214 @@
+"""A table's declaration."""
+
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, tzinfo
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+
+from bq_platform.config import types
+from bq_platform.config.base import Model, OneOrMany, fault
+from bq_platform.config.cadence import check_every
+from bq_platform.config.names import check_column_name
+from bq_platform.config.sources import SourceConfig
+from bq_platform.config.types import ColumnType
+from bq_platform.errors import nearest
+
+ColumnName = Annotated[str, AfterValidator(check_column_name)]
+
+
+def _declared_type(text: object) -> ColumnType:
+    if not isinstance(text, str) or types.UNTYPED.name in text:
+        raise ValueError("write a BigQuery type, such as STRING, INT64 or ARRAY<DATE>")
+    type_ = types.parse_type(text)
+    if types.nesting(type_) > types.MAX_NESTING:
+        raise ValueError(f"BigQuery allows {types.MAX_NESTING} levels of nesting. Use JSON.")
+    return type_
+
+
+class ColumnConfig(Model):
+    type: Annotated[ColumnType, PlainValidator(_declared_type), PlainSerializer(str)] = types.STRING
+    from_: str | None = Field(None, alias="from", coerce_numbers_to_str=True)
+    required: bool = False
+    optional: bool = False
+    mask: Literal["drop", "hash"] | None = None
+    description: str | None = None
+
+    @property
+    def stored_type(self) -> ColumnType:
+        return types.STRING if self.mask else self.type
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.required and self.optional:
+            raise fault(
+                "a column cannot be both required (no NULLs) and optional (a file may lack it)",
+                "optional",
+            )
+        return self
+
+
+class Keep(Model):
+    """Which of a key's rows wins. With neither field set, the newest does."""
+
+    max: ColumnName | None = None
+    min: ColumnName | None = None
+
+    @property
+    def column(self) -> str | None:
+        return self.max or self.min
+
+
+class TableOptions(Model):
+    """All that describes a table but its source: also what `defaults` and assets may set."""
+
+    description: str | None = None
+    columns: dict[ColumnName, ColumnConfig] = {}
+    key: OneOrMany[ColumnName] = ()
+    keep: Keep = Field(default_factory=lambda: Keep.model_construct())
+    materialize: Literal["view", "table"] = "view"
+    new_columns: Literal["add", "ignore", "refuse"] = "add"
+    on_bad_row: Literal["hold", "quarantine"] = "hold"
+    write: Literal["append", "replace"] = "append"
+    every: Annotated[str, AfterValidator(check_every)] | None = None
+    start: date = date(2024, 1, 1)
+    timezone: str = "UTC"
+    transform: str | None = None
+    mask_key: SecretStr | None = Field(None, coerce_numbers_to_str=True)
+
+    @property
+    def zone(self) -> tzinfo:
+        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+
+    @property
+    def masked(self) -> list[str]:
+        return [name for name, column in self.columns.items() if column.mask]
+
+    @property
+    def dedupe_columns(self) -> list[str]:
+        """The columns that choose a key's row, which every unit must therefore have."""
+        return [*self.key, *filter(None, [self.keep.column])] if self.key else []
+
+    def partition(self, day: date) -> date:
+        """The daily partition that a source day counts under: its own, or else the nearest."""
+        return max(min(day, datetime.now(self.zone).date()), self.start)
+
+    def column(self, name: str) -> ColumnConfig | None:
+        return next((c for own, c in self.columns.items() if own.lower() == name.lower()), None)
+
+    def dedupe_problem(self, column_types: Mapping[str, ColumnType]) -> tuple[str, str] | None:
+        """The option, if any, that cannot work with these column types, and why."""
+        by_lower = {name.lower(): type_ for name, type_ in column_types.items()}
+        for name in self.key:
+            type_ = by_lower.get(name.lower(), types.UNTYPED)
+            if not types.can_be_key(type_):
+                return "key", (
+                    f"the key column '{name}' is {type_}, which BigQuery cannot dedupe by. "
+                    "Declare it as STRING, INT64, NUMERIC or a date or time type."
+                )
+        type_ = by_lower.get((self.keep.column or "").lower(), types.UNTYPED)
+        if self.key and not types.is_orderable(type_):
+            return "keep", f"'{self.keep.column}' is {type_}, which has no order. Choose another."
+        return None
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _spell_out_columns(cls, columns: Any) -> Any:
+        if not isinstance(columns, dict):
+            return columns
+        seen: set[str] = set()
+        for name in columns:
+            if str(name).lower() in seen:
+                raise fault(f"'{name}' is declared twice: column names ignore letter case", name)
+            seen.add(str(name).lower())
+        return {
+            name: spec if isinstance(spec, dict) else {"type": spec}
+            for name, spec in columns.items()
+        }
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _spell_out_keep(cls, keep: Any) -> Any:
+        if keep == "last":
+            return {}
+        if not isinstance(keep, dict) or len(keep) != 1:
+            raise ValueError("write last, {max: column} or {min: column}")
+        return keep
+
+    @field_validator("timezone")
+    @classmethod
+    def _check_timezone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            like = nearest(name, sorted(available_timezones()))
+            hint = like if like.startswith("Did") else "Write one like UTC or Europe/Berlin."
+            raise ValueError(f"'{name}' is not a time zone. {hint}") from None
+        return name
+
+    @field_validator("transform")
+    @classmethod
+    def _check_transform(cls, reference: str | None) -> str | None:
+        module, _, function = (reference or "m:f").partition(":")
+        if not all(part.isidentifier() for part in (*module.split("."), function)):
+            raise ValueError("write module:function, such as cleaning:drop_tests")
+        return reference
+
+
+class TableConfig(TableOptions):
+    """Options that have been checked against each other."""
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        self._check_dedupe()
+        for name, column in self.columns.items():
+            if column.mask == "hash" and not self.mask_key:
+                message = '`mask: hash` needs the table\'s `mask_key`, such as "${MASK_KEY}"'
+                raise fault(message, "columns", name, "mask")
+        return self
+
+    def _check_dedupe(self) -> None:
+        if not self.key and self.keep.column:
+            raise fault("`keep` chooses among the rows of a key. Add `key`.", "keep")
+        if len({name.lower() for name in self.key}) < len(self.key):
+            raise fault("a column appears twice in the key", "key")
+        for name in self.dedupe_columns:
+            option = "key" if name in self.key else "keep"
+            column = self.column(name)
+            if column is None and self.columns and self.new_columns != "add":
+                raise fault(f"'{name}' is not a column. {nearest(name, self.columns)}", option)
+            if column and (column.mask == "drop" or (column.mask and option == "keep")):
+                raise fault(f"'{name}' is masked, so `{option}` cannot use it", option)
+        stored = {name: column.stored_type for name, column in self.columns.items()}
+        if problem := self.dedupe_problem(stored):
+            raise fault(problem[1], problem[0])
+
+
+class DeclaredTable(TableConfig):
+    """An entry under `tables`."""
+
+    source: SourceConfig
+
+    @model_validator(mode="after")
+    def _check_with_source(self) -> Self:
+        if self.source.latest and self.write != "replace":
+            raise fault("`latest: true` needs the table's `write: replace`", "source", "latest")
+        if self.source.on_change == "append" and self.write == "replace":
+            raise fault("`write: replace` keeps no former versions", "source", "on_change")
+        parts = {part.lower() for part in self.source.parts}
+        for name in self.masked:
+            if parts & {name.lower(), (self.columns[name].from_ or "").lower()}:
+                message = (
+                    f"'{name}' comes from the path, which `_source` shows, so no mask hides it"
+                )
+                raise fault(message, "columns", name)
+        return self

@@ -1,0 +1,44 @@
+"""Expected failures. Each message names the place, then the remedy; none needs a traceback."""
+
+from collections.abc import Iterable
+
+
+class PlatformError(Exception):
+    exit_code = 1
+
+
+class ConfigError(PlatformError):
+    """The configuration or the command is wrong; running it again will not help."""
+
+    exit_code = 2
+
+
+class BadDataError(PlatformError):
+    """A unit cannot load as it is. It is held until it, or the configuration, changes."""
+
+
+class ReadError(PlatformError):
+    """A unit could not be read for a reason that may pass. The next sync tries again."""
+
+
+class UnsettledError(ReadError):
+    """A file is still being written, or changed after it was listed."""
+
+
+class StalePlanError(PlatformError):
+    """Another run committed after this one read the ledger. Nothing was written."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the likeliest of `choices`, or lists them if none is close."""
+    from difflib import get_close_matches
+
+    options = list(choices)
+    by_lower = {option.lower(): option for option in options}
+    if close := get_close_matches(word.lower(), by_lower, n=1):
+        return f"Did you mean '{by_lower[close[0]]}'?"
+    return f"Choose from: {', '.join(options)}." if options else "There are none to choose from."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,220 @@
+"""CSV and its relatives. Every value is read as text; typing is the schema's job.
+
+The file is read in chunks. Arrow parses those in which each line is one well-formed row, which is
+nearly all of them. Python's strict parser takes the rest, because it knows each row's line and
+refuses the stray quote that would make Arrow join two rows into one.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from bq_platform.config.sources import FilesConfig
+from bq_platform.errors import BadDataError, counted
+from bq_platform.formats import header
+from bq_platform.schema import arrays
+from bq_platform.schema.batch import BadRow, Batch
+from bq_platform.schema.columns import MAX_COLUMNS
+
+CHUNK_CHARACTERS = 4 << 20
+MAX_ROW_CHARACTERS = 64 << 20
+DELIMITERS = ",;\t|"
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+
+
+def read(
+    stream: BinaryIO, options: FilesConfig, wanted: Mapping[str, Sequence[str]], usual: str
+) -> Iterator[Batch]:
+    text = io.TextIOWrapper(stream, options.encoding, newline="")
+    try:
+        yield from _Reader(text, options).batches(wanted, usual)
+    except UnicodeError:
+        raise BadDataError(_wrong_encoding(options)) from None
+    finally:
+        if not stream.closed:
+            text.detach()  # the stream is the caller's to close
+
+
+def _wrong_encoding(options: FilesConfig) -> str:
+    return (
+        f"its bytes are not {options.encoding} text. Set the source's `encoding` to the one it was "
+        "saved in (such as utf-8, utf-16, cp1250 or cp1252)."
+    )
+
+
+class _Reader:
+    def __init__(self, text: io.TextIOWrapper, options: FilesConfig) -> None:
+        self._text = text
+        self._options = options
+        self._delimiter = ","
+        self._headers: list[str] = []
+        self._next_line = 1
+        self._records = 0
+
+    def batches(self, wanted: Mapping[str, Sequence[str]], usual: str) -> Iterator[Batch]:
+        chunk = self._after_header(wanted, usual) + self._chunk()
+        yield self._batch(chunk)
+        while chunk := self._chunk():
+            yield self._batch(chunk)
+
+    def _line(self) -> str:
+        line = self._text.readline(MAX_ROW_CHARACTERS)
+        if len(line) == MAX_ROW_CHARACTERS:
+            raise BadDataError(
+                f"it has a line of over {MAX_ROW_CHARACTERS >> 20} million characters. "
+                "Check that it is a delimited text file."
+            )
+        return line
+
+    def _chunk(self) -> str:
+        return self._text.read(CHUNK_CHARACTERS) + self._line()
+
+    def _after_header(self, wanted: Mapping[str, Sequence[str]], usual: str) -> str:
+        """Settle the delimiter and the header. Returns the text that was read beyond it."""
+        options = self._options
+        lines = list(islice(iter(self._line, ""), (options.header_row or 0) + header.SEARCHED_ROWS))
+        if lines:
+            lines[0] = lines[0].removeprefix("\ufeff")
+            if "\0" in lines[0]:
+                raise BadDataError(_wrong_encoding(options))
+        sample = "".join(lines)
+        delimiters = options.delimiter or [usual, *(d for d in DELIMITERS if d in sample)]
+        found = {
+            delimiter: header.find(_sample_rows(lines, delimiter), wanted, options.header_row)
+            for delimiter in dict.fromkeys(delimiters)
+        }
+        scores = {delimiter: best.score for delimiter, best in found.items() if best}
+        if not scores:
+            where = f" on line {options.header_row} (`header_row`)" if options.header_row else ""
+            raise BadDataError(f"it has no header{where}. Add one, or `exclude` the file.")
+        self._delimiter = max(scores, key=scores.__getitem__)
+        best = found[self._delimiter]
+        assert best is not None
+        self._headers = best.names()
+        if len(self._headers) > MAX_COLUMNS:
+            raise BadDataError(
+                f"it has {len(self._headers):,} columns; the limit is {MAX_COLUMNS:,}."
+            )
+        used = best.row.line + sum(len(re.findall(r"\r\n|\r|\n", cell)) for cell in best.row.cells)
+        self._next_line = used + 1
+        return "".join(lines[used:])
+
+    def _batch(self, chunk: str) -> Batch:
+        columns, lines, bad = self._parse_regular(chunk) or self._parse_strictly(chunk)
+        # An empty row is no record: it is neither loaded nor counted.
+        blank = _blank_rows(columns)
+        if blank is not None:
+            columns = [column.filter(pc.invert(blank)) for column in columns]
+            lines = lines.filter(pc.invert(blank))
+        numbers = np.arange(self._records + 1, self._records + 1 + len(lines))
+        if bad:
+            numbers += np.searchsorted([row.line for row in bad], lines.to_pylist())
+        self._records += len(lines) + len(bad)
+        if self._options.nulls:
+            nulls = arrays.strings(self._options.nulls)
+            columns = [arrays.only_where(pc.invert(pc.is_in(c, nulls)), c) for c in columns]
+        # A trailing delimiter makes a column with neither a name nor values.
+        kept = [
+            (name or f"column_{at + 1}", column)
+            for at, (name, column) in enumerate(zip(self._headers, columns, strict=True))
+            if name or column.null_count < len(column)
+        ]
+        rows = pa.Table.from_arrays([column for _, column in kept], [name for name, _ in kept])
+        return Batch(rows, arrays.numbers(numbers, pa.int64()), lines, bad)
+
+    def _parse_regular(self, chunk: str) -> tuple[list[pa.Array], pa.Array, list[BadRow]] | None:
+        if not chunk or ('"' in chunk and not self._quotes_are_plain(chunk)):
+            return None
+        data = chunk.encode()
+        names = [str(at) for at in range(len(self._headers))]
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(data),
+                arrow_csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(data) + 1
+                ),
+                arrow_csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        lines = pa.arange(self._next_line, self._next_line + table.num_rows)
+        self._next_line += table.num_rows
+        return [arrays.whole(column) for column in table.columns], lines, []
+
+    def _quotes_are_plain(self, chunk: str) -> bool:
+        ends = rf"\x{ord(self._delimiter):02x}\r\n"
+        field = rf'(?:"(?:[^"\r\n]|"")*"|[^"{ends}][^{ends}]*|)'
+        pattern = rf"\A{field}(?:[{ends}]{field})*\z"
+        return bool(pc.match_substring_regex(arrays.strings([chunk]), pattern).true_count)
+
+    def _parse_strictly(self, chunk: str) -> tuple[list[pa.Array], pa.Array, list[BadRow]]:
+        own = io.StringIO(chunk, newline="").readlines()
+        # A quoted value may run on past the chunk's end.
+        source = chain(own, iter(self._line, ""))
+        parser = csv.reader(source, delimiter=self._delimiter, strict=True)
+        rows, lines, bad = [], [], []
+        width = len(self._headers)
+        while (start := parser.line_num) < len(own):
+            line = self._next_line + start
+            try:
+                cells = next(parser)
+            except csv.Error as error:
+                reason = (
+                    'a quote is never closed, or not doubled ("") inside a value. Mend the row.'
+                )
+                if parser.line_num > start + 1 or "expected after" not in str(error):
+                    # Where the following rows start is unknown, so none can be trusted.
+                    raise BadDataError(f"line {line}: {reason}") from None
+                bad.append(BadRow(line, None, own[start].rstrip("\r\n"), reason))
+                continue
+            if len(cells) == width:
+                rows.append(cells)
+                lines.append(line)
+            elif any(cell.strip() for cell in cells):
+                raw = "".join(own[start : parser.line_num]).rstrip("\r\n")
+                bad.append(BadRow(line, None, raw, self._wrong_width(len(cells))))
+        self._next_line += parser.line_num
+        by_column = zip(*rows, strict=True) if rows else [()] * width
+        columns = [arrays.strings([cell or None for cell in cells]) for cells in by_column]
+        return columns, arrays.numbers(lines, pa.int64()), bad
+
+    def _wrong_width(self, fields: int) -> str:
+        return (
+            f"the row has {counted(fields, 'field')} and the header {len(self._headers)}. Mend the "
+            f"row (a value that holds {self._delimiter!r} needs quotes), or check the source's "
+            "`delimiter` and `header_row`."
+        )
+
+
+def _sample_rows(lines: list[str], delimiter: str) -> list[header.Row]:
+    parser = csv.reader(lines, delimiter=delimiter)
+    rows, line = [], 1
+    for cells in parser:
+        rows.append(header.Row(line, cells))
+        line = parser.line_num + 1
+    return rows
+
+
+def _blank_rows(columns: Sequence[pa.Array]) -> pa.Array | None:
+    blank = None
+    for column in columns:
+        here = pc.or_kleene(pc.is_null(column), pc.utf8_is_space(column))
+        blank = here if blank is None else pc.and_(blank, here)
+        if not blank.true_count:
+            return None
+    return blank

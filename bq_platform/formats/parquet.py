@@ -1,0 +1,131 @@
+"""Parquet files."""
+
+from collections.abc import Iterator
+from io import BytesIO
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from bq_platform.errors import BadDataError
+from bq_platform.schema import arrays
+from bq_platform.schema.arrow_types import elements, is_list
+from bq_platform.schema.batch import BadRow, Batch, numbered
+
+BATCH_BYTES = 16 << 20
+MAX_BATCH_ROWS = 131_072
+_WORTH_A_DICTIONARY = 2_000  # rows; below this, looking for dictionaries costs more than it saves
+
+
+def read(stream: BinaryIO) -> Iterator[Batch]:
+    source = pa.BufferReader(stream.getvalue()) if isinstance(stream, BytesIO) else stream
+    try:
+        yield from _batches(source)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise  # the machine's fault, not the file's
+        detail = str(error).strip().splitlines()[0]
+        raise BadDataError(
+            f"it is not a whole Parquet file ({detail.rstrip('.')}). "
+            "Let its writer finish, replace it, or `exclude` it."
+        ) from None
+
+
+def _open(source: Any, **options: Any) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        source, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True, **options
+    )
+
+
+def _batches(source: Any) -> Iterator[Batch]:
+    file = _open(source)
+    metadata = file.metadata
+    total, size = metadata.num_rows, _batch_rows(metadata)
+    # Arrow reads Spark's INT96 times as nanoseconds, so that is where to look for them.
+    has_int96 = "timestamp[ns]" in str(file.schema_arrow.types) and any(
+        column.physical_type == "INT96" for column in _leaves(file)
+    )
+    if has_int96:
+        batches = _int96_batches(source, file, size)
+    else:
+        if total >= _WORTH_A_DICTIONARY and (coded := _repetitive_text(file)):
+            file = _open(source, metadata=metadata, read_dictionary=coded)
+        batches = _numbered(file, size)
+    records = 0
+    for batch in batches:
+        records += batch.records
+        yield batch
+    if records != total:
+        raise BadDataError(
+            f"its footer promises {total:,} rows, but it has {records:,}. Replace it."
+        )
+
+
+def _numbered(file: pq.ParquetFile, size: int) -> Iterator[Batch]:
+    if file.metadata.num_rows <= size:
+        yield numbered(file.reader.read_all(use_threads=False), 0)
+        return
+    done = 0
+    for rows in file.iter_batches(size, use_threads=False):
+        yield numbered(pa.Table.from_batches([rows]), done)
+        done += rows.num_rows
+
+
+def _batch_rows(metadata: pq.FileMetaData) -> int:
+    groups = (metadata.row_group(i) for i in range(metadata.num_row_groups))
+    widest = max((g.total_byte_size // g.num_rows for g in groups if g.num_rows), default=0)
+    # Encoded sizes understate columns that compress well.
+    return int(max(1, min(MAX_BATCH_ROWS, BATCH_BYTES // (widest + 8 * metadata.num_columns + 1))))
+
+
+def _leaves(file: pq.ParquetFile) -> list[Any]:
+    return [file.schema.column(i) for i in range(file.metadata.num_columns)]
+
+
+def _repetitive_text(file: pq.ParquetFile) -> list[str]:
+    """The text columns that are mostly repeats, which are far quicker to keep as dictionaries."""
+    text = {field.name for field in file.schema_arrow if field.type == pa.string()}
+    group = file.metadata.row_group(0)
+    chunks = (group.column(i) for i in range(group.num_columns))
+    return [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.path_in_schema in text
+        and chunk.has_dictionary_page
+        and chunk.data_page_offset - chunk.dictionary_page_offset < chunk.num_values
+    ]
+
+
+def _int96_batches(source: Any, in_nanos: pq.ParquetFile, size: int) -> Iterator[Batch]:
+    """Nanoseconds wrap around after 2262 and microseconds drop digits, so read it both ways."""
+    in_micros = _open(source, metadata=in_nanos.metadata, coerce_int96_timestamp_unit="us")
+    for batch, check in zip(_numbered(in_micros, size), _numbered(in_nanos, size), strict=True):
+        rows = batch.rows
+        finer: dict[int, str] = {}
+        for at, (name, nanos) in enumerate(zip(rows.column_names, check.rows.columns, strict=True)):
+            micros = rows.column(at)
+            finer |= dict.fromkeys(_differing(arrays.whole(micros), arrays.whole(nanos)), name)
+            if micros.type != nanos.type and pa.types.is_timestamp(micros.type):
+                # INT96 holds instants, which Arrow hands over without their zone.
+                rows = rows.set_column(at, name, micros.cast(pa.timestamp("us", "UTC")))
+        reason = "the time is finer than BigQuery's microseconds. Round it where it is written."
+        bad = [BadRow(batch.numbers[at].as_py(), name, None, reason) for at, name in finer.items()]
+        good = arrays.numbers([at for at in range(rows.num_rows) if at not in finer], pa.int64())
+        yield Batch(rows.take(good), batch.numbers.take(good), unreadable=bad)
+
+
+def _differing(micros: pa.Array, nanos: pa.Array) -> list[int]:
+    if micros.type == nanos.type:
+        return []
+    if pa.types.is_timestamp(micros.type):
+        ticks = micros.view(pa.int64())
+        gap = pc.subtract(nanos.view(pa.int64()), pc.multiply(ticks, arrays.integer(1000)))
+        # A larger gap means a year so far out that the range check will name it.
+        small = pc.less(pc.abs(gap), arrays.integer(1000))
+        return arrays.positions(pc.and_(pc.not_equal(gap, arrays.integer(0)), small))
+    if is_list(micros.type):
+        owners = pc.list_parent_indices(micros).to_pylist()
+        return [owners[at] for at in _differing(elements(micros)[0], elements(nanos)[0])]
+    pairs = zip(micros.flatten(), nanos.flatten(), strict=True)
+    return [at for pair in pairs for at in _differing(*pair)]

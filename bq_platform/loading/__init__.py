@@ -1,0 +1,1 @@
+"""The road that every row takes: plan, read, conform, spool, commit."""

@@ -1,0 +1,86 @@
+"""Takes stored rows into a changed schema, when they cannot simply be read again.
+
+They pass through the same conversions as new rows, so both warehouses cast and mask alike.
+"""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from bq_platform.config.names import PROVENANCE_NAMES
+from bq_platform.config.table import TableOptions
+from bq_platform.errors import BadDataError
+from bq_platform.ledger import Entry
+from bq_platform.loading.job import Job
+from bq_platform.loading.spool import Spool
+from bq_platform.schema import arrays, names
+from bq_platform.schema.columns import PROVENANCE, Column, Schema, by_name, common_type
+from bq_platform.schema.conform import hashed, lossless
+from bq_platform.warehouse.base import Stored
+
+
+def carry(job: Job, stored: Stored, units: Sequence[Entry], schema: Schema, into: Spool) -> Schema:
+    """Spool the units' rows. Returns `schema`, with whatever more they need."""
+    head = stored.head
+    units = [unit for unit in units if unit.rows]
+    if head is None or not units:
+        return schema
+    destinations = _destinations(job.table, head.columns, schema)
+    grown = by_name(schema)
+    name = job.name.rows(bool(head.dedupe))
+    for rows in job.warehouse.read(name, (*head.columns, *PROVENANCE), units):
+        carried = {}
+        for source, destination in destinations:
+            values = arrays.whole(rows.column(source.name))
+            if values.null_count < len(values):
+                carried[destination.name] = _converted(values, source, destination, job.table)
+                grown[destination.name.lower()] = destination
+        for column, config in job.table.columns.items():
+            needed = config.required and config.mask != "drop"
+            if needed and (column not in carried or carried[column].null_count):
+                raise BadDataError(f"column {column} is required, but it is empty in some of them.")
+        into.append(pa.table(carried | {name: rows.column(name) for name in PROVENANCE_NAMES}))
+    return tuple(grown.values())
+
+
+def _destinations(
+    table: TableOptions, before: Schema, after: Schema
+) -> list[tuple[Column, Column]]:
+    """Where each stored column goes. Only a mask may leave one out."""
+    wanted = {name: spellings[::-1] for name, spellings in names.spellings(table).items()}
+    found = names.match(wanted, [column.name for column in before])
+    renamed = {name: spellings for name, spellings in wanted.items() if name not in found}
+    claimed = {positions[0] for positions in found.values()}
+    found |= names.match(
+        renamed, ["" if at in claimed else c.origin for at, c in enumerate(before)]
+    )
+    claimed = {positions[0] for positions in found.values()}
+    known = by_name(after)
+    pairs = [
+        (before[at[0]], known[name.lower()])
+        for name, at in found.items()
+        if table.columns[name].mask != "drop"
+    ]
+    secret = {names.fold(spelling) for name in table.masked for spelling in wanted[name]}
+    for at, column in enumerate(before):
+        if at in claimed or secret & {names.fold(column.name), names.fold(column.origin)}:
+            continue
+        # Plain values may yet arrive under its name, so hashes stay only where none can.
+        own = replace(column, hashed="") if table.new_columns == "add" else column
+        present = known.get(column.name.lower(), own)
+        common = common_type(present.type, column.type) or present.type
+        pairs.append((column, replace(present, type_name=str(common))))
+    return pairs
+
+
+def _converted(values: pa.Array, source: Column, to: Column, table: TableOptions) -> pa.Array:
+    if source.hashed and source.hashed != to.hashed:
+        raise BadDataError(
+            f"column {source.name} holds hashes, which cannot be undone or given another key."
+        )
+    config = table.column(to.name)
+    if source.hashed or not to.hashed or config is None:
+        return lossless(values, to)
+    typed = lossless(values, replace(to, type_name=str(config.type)), shown=False)
+    return hashed(typed, table)

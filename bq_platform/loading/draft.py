@@ -1,0 +1,263 @@
+"""A commit being put together."""
+
+from collections.abc import Iterable
+from datetime import UTC, date, datetime
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from bq_platform.config import types
+from bq_platform.errors import BadDataError, ConfigError, counted, nearest
+from bq_platform.ledger import FORMAT_VERSION, Entry, Head, Ledger, unit_id
+from bq_platform.loading.job import Job
+from bq_platform.loading.report import Step
+from bq_platform.schema.columns import Column, Schema, by_name, declared_schema, merge, only_adds
+from bq_platform.sources.base import Change, Window
+from bq_platform.warehouse.base import Commit, Stored
+
+if TYPE_CHECKING:
+    from bq_platform.loading.reading import Outcome
+    from bq_platform.loading.spool import Spool
+
+MAX_UNITS = 10_000  # in one commit, unless it is a rewrite
+_MEMORY_BYTES = 160 << 20
+
+
+class Draft:
+    def __init__(self, job: Job, stored: Stored, rewrite: bool = False) -> None:
+        """A `rewrite` starts from the declared columns and no rows, whatever is stored."""
+        self._job = job
+        self._stored = stored
+        self._before = stored.head
+        self._entries = stored.ledger.entries if self._before else {}
+        self._rewrite = rewrite or self._before is None
+        self._is_final = False
+        self._issued = stored.ledger.head.units_issued if stored.ledger.head else 0
+        self._schema = declared_schema(job.table)
+        self._settings = job.settings
+        if self._before and not rewrite:
+            self._schema = _described(self._before.columns, self._schema)
+            self._settings = self._before.settings
+        self._known_schemas: set[Schema] = set()
+        self._rows: Spool | None = None
+        self._rejects: Spool | None = None
+        self._removed: dict[str, Entry] = {}
+        self._written: dict[str, Entry] = {}
+        self._forgotten = set() if self._before else set(stored.ledger.entries)
+        self._days: set[date] = set()
+        self.steps: list[Step] = []
+
+    @property
+    def is_empty(self) -> bool:
+        same_columns = self._before is not None and self._before.columns == self._schema
+        return same_columns and not (self._written or self._forgotten or self._rewrite)
+
+    @property
+    def is_full(self) -> bool:
+        size = sum(spool.size for spool in (self._rows, self._rejects) if spool)
+        is_large = size >= self._job.warehouse.commit_bytes or len(self._written) >= MAX_UNITS
+        return self._is_final or is_large
+
+    def apply(self, change: Change) -> None:
+        """A change that reads nothing."""
+        self._settle(change)
+        if change.removes:
+            rows = sum(entry.rows for entry in change.removes)
+            self.steps.append(Step("remove", change.source, change.removes[0].day, 0, rows))
+
+    def load(self, change: Change, outcome: "Outcome") -> None:
+        """Raises `BadDataError`, and stays as it was, if the unit does not fit the table."""
+        assert change.read
+        if outcome.schema not in self._known_schemas:
+            self._grow(outcome, change)
+        unit = replace(
+            change.read,
+            unit_id=self._issue(change.read),
+            checksum=outcome.checksum,
+            settings=self._job.settings,
+            records=outcome.records,
+            rows=outcome.loaded,
+            rejected=outcome.rejected,
+        )
+        rows, rejects = self._spools()
+        rows.absorb(outcome.rows, unit)
+        rejects.absorb(outcome.rejects, unit)
+        self._settle(change)
+        self._written[unit.unit_id] = unit
+        self._days.add(unit.day)
+        gone = sum(entry.rows for entry in change.removes)
+        self.steps.append(
+            Step(
+                change.action,
+                unit.source,
+                unit.day,
+                unit.rows,
+                gone,
+                unit.rejected,
+                outcome.first_reject,
+            )
+        )
+
+    def hold(self, hold: Entry, former: Entry | None) -> None:
+        if former and replace(former, unit_id="") == hold:
+            return
+        if former:
+            self._forgotten.add(former.unit_id)
+        hold = replace(hold, unit_id=self._issue(hold))
+        self._written[hold.unit_id] = hold
+
+    def remove_the_rest(self) -> None:
+        self._remove(self._remaining(()))
+
+    def carry_the_rest(self) -> None:
+        """Keep the rows of the units that a rewrite has not read again."""
+        rest = self._remaining(())
+        try:
+            self._schema = self._carry(rest, self._schema)
+        except BadDataError as error:
+            raise ConfigError(
+                "the table cannot take the changed configuration, and stays as it was. It has "
+                f"rows of {counted(len(rest), 'source')} that cannot be read again "
+                f"(such as {rest[0].source}): {error} Undo the change, restore or mend the "
+                "source, or remove its rows with `on_delete: remove`."
+            ) from None
+
+    def commit(self, announced: Window | None) -> Stored:
+        """Returns the table as it then stands."""
+        now = datetime.now(UTC)
+        head = self._head(now, announced)
+        rows = rejects = None
+        if self._rows or self._rejects:
+            from bq_platform.loading import staging
+
+            rows = partial(staging.rows, self._rows, head.columns, now) if self._rows else None
+            rejects = partial(staging.rejects, self._rejects, now) if self._rejects else None
+        commit = Commit(
+            before=self._stored,
+            head=head,
+            rows=rows,
+            rejects=rejects,
+            removed=list(self._removed.values()),
+            written=list(self._written.values()),
+            forgotten=list(self._forgotten),
+            rewrite=self._rewrite,
+            scrub_rejects=self._rewrite and bool(self._job.table.masked),
+        )
+        objects = self._job.warehouse.commit(commit)
+        entries = {id_: e for id_, e in self._entries.items() if id_ not in self._forgotten}
+        ledger = Ledger(self._stored.ledger.version + 1, head, entries | self._written)
+        return Stored(self._stored.name, ledger, objects)
+
+    def close(self) -> None:
+        for spool in (self._rows, self._rejects):
+            if spool is not None:
+                spool.close()
+
+    def _head(self, now: datetime, announced: Window | None) -> Head:
+        job, before = self._job, self._before
+        unannounced = dict(before.unannounced) if before else {}
+        for day in self._days:
+            if announced is None or day not in announced:
+                unannounced[day] = self._stored.ledger.version + 1
+        return Head(
+            FORMAT_VERSION,
+            columns=self._with_dedupe_columns(),
+            dedupe=job.dedupe,
+            has_rejects=job.has_rejects(self._stored),
+            settings=self._settings,
+            units_issued=self._issued,
+            loaded_at=now if self.steps else before.loaded_at if before else None,
+            unannounced=unannounced,
+        )
+
+    def _with_dedupe_columns(self) -> Schema:
+        """The view needs its columns, even before the first row gives them a type."""
+        table, present = self._job.table, by_name(self._schema)
+        if problem := table.dedupe_problem({c.name: c.type for c in self._schema}):
+            raise ConfigError(problem[1])
+        absent = [
+            name for name in dict.fromkeys(table.dedupe_columns) if name.lower() not in present
+        ]
+        if absent and any(entry.rows for entry in self._remaining(())):
+            raise ConfigError(
+                f"`key` or `keep` names '{absent[0]}', which the table does not have. "
+                f"{nearest(absent[0], [column.name for column in self._schema])}"
+            )
+        return (*self._schema, *(Column(name, str(types.UNTYPED)) for name in absent))
+
+    def _grow(self, outcome: "Outcome", change: Change) -> None:
+        from bq_platform.loading.reading import check_fits
+
+        schema = merge(self._schema, outcome.schema)
+        if problem := self._job.table.dedupe_problem({c.name: c.type for c in schema}):
+            raise BadDataError(problem[1])
+        merged = by_name(schema)
+        if all(merged[column.name.lower()].type == column.type for column in outcome.schema):
+            known = {outcome.schema}
+        else:
+            known = set()
+            check_fits(outcome.rows, schema)
+        if not only_adds(self._schema, schema):
+            try:
+                check_fits(self._spools()[0], schema)
+                if not self._rewrite:
+                    schema = self._carry(self._remaining(change.removes), schema)
+                    # Later changes could no longer take out a unit that has been carried.
+                    self._rewrite = self._is_final = True
+            except BadDataError as error:
+                raise BadDataError(f"it does not fit the rows already loaded: {error}") from None
+            self._known_schemas.clear()
+        self._schema = schema
+        self._known_schemas |= known
+
+    def _carry(self, units: list[Entry], schema: Schema) -> Schema:
+        if not any(unit.rows for unit in units):
+            return schema
+        from bq_platform.loading.carry import carry
+        from bq_platform.loading.reading import check_fits
+        from bq_platform.loading.spool import Spool
+
+        rows, carried = self._spools()[0], Spool(0)
+        try:
+            grown = carry(self._job, self._stored, units, schema, carried)
+            if not only_adds(schema, grown):
+                check_fits(rows, grown)
+            rows.absorb(carried, None)
+        finally:
+            carried.close()
+        return grown
+
+    def _spools(self) -> "tuple[Spool, Spool]":
+        if self._rows is None or self._rejects is None:
+            from bq_platform.loading.spool import Spool
+
+            self._rows, self._rejects = Spool(_MEMORY_BYTES), Spool(_MEMORY_BYTES // 8)
+        return self._rows, self._rejects
+
+    def _remaining(self, leaving: Iterable[Entry]) -> list[Entry]:
+        gone = {*self._removed, *(entry.unit_id for entry in leaving)}
+        return [e for id_, e in self._entries.items() if e.state != "held" and id_ not in gone]
+
+    def _settle(self, change: Change) -> None:
+        self._remove(change.removes)
+        self._written |= {entry.unit_id: entry for entry in change.amends}
+        if change.clears:
+            self._forgotten.add(change.clears.unit_id)
+
+    def _remove(self, units: Iterable[Entry]) -> None:
+        for unit in units:
+            self._removed[unit.unit_id] = unit
+            self._written.pop(unit.unit_id, None)
+            self._forgotten.add(unit.unit_id)
+            self._days.add(unit.day)
+
+    def _issue(self, unit: Entry) -> str:
+        self._issued += 1
+        return unit_id(unit.modified, self._issued)
+
+
+def _described(stored: Schema, declared: Schema) -> Schema:
+    """Descriptions may change without any row being touched."""
+    texts = {column.name: column.description for column in declared}
+    return tuple(replace(c, description=texts.get(c.name, c.description)) for c in stored)

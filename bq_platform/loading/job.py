@@ -1,0 +1,149 @@
+"""A table, its source and its warehouse, and the comparison that every command starts from."""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from bq_platform.config.names import TableName
+from bq_platform.config.project import Project
+from bq_platform.config.table import TableConfig
+from bq_platform.ledger import Dedupe, Entry
+from bq_platform.loading.user_code import UserFunction
+from bq_platform.schema.columns import mask_key_id
+from bq_platform.sources import open_source
+from bq_platform.sources.base import Plan, Request, Source, Window
+from bq_platform.warehouse.base import Stored, Warehouse
+
+
+@dataclass(frozen=True)
+class Options:
+    window: Window = Window()
+    reload: bool = False
+    allow_deletes: bool = False
+    # The days that the calling Dagster run reports as its partitions. Its sensor reports the rest.
+    announced: Window | None = None
+    glance: bool = False  # see `Request`
+
+
+@dataclass(frozen=True)
+class Survey:
+    stored: Stored
+    entries: list[Entry]  # the ledger's, unless the rows that they describe are gone
+    plan: Plan
+    # Every unit is read again, and one commit swaps in the result.
+    rebuild: bool
+    reshape: bool
+
+
+@dataclass
+class Job:
+    name: TableName
+    table: TableConfig
+    source: Source
+    warehouse: Warehouse
+    root: Path
+
+    @classmethod
+    def declared(cls, project: Project, name: TableName, warehouse: Warehouse) -> "Job":
+        table = project.table(name)
+        return cls(name, table, open_source(table, project.root), warehouse, project.root)
+
+    @cached_property
+    def transform(self) -> UserFunction | None:
+        reference = self.table.transform
+        return UserFunction("transform", reference, self.root) if reference else None
+
+    @cached_property
+    def dedupe(self) -> Dedupe | None:
+        table = self.table
+        as_table = table.materialize == "table"
+        return (
+            Dedupe(table.key, table.keep.column, not table.keep.min, as_table)
+            if table.key
+            else None
+        )
+
+    @cached_property
+    def settings(self) -> str:
+        """A digest of everything that decides which rows a unit gives."""
+        table = self.table
+        columns = {
+            name: (
+                str(column.type),
+                column.model_dump(exclude=_NOT_SETTINGS, exclude_defaults=True),
+            )
+            for name, column in table.columns.items()
+        }
+        hashes = any(column.mask == "hash" for column in table.columns.values())
+        return _digest(
+            columns,
+            table.new_columns if columns else None,
+            mask_key_id(table) if hashes else None,
+            self.transform and self.transform.code(),
+            self.source.reading_options(),
+        )
+
+    @cached_property
+    def hold_settings(self) -> str:
+        """Likewise, for everything that decides whether a unit is held."""
+        return _digest(self.settings, self.table.on_bad_row, self.table.dedupe_columns)
+
+    def window(self, first: date | None, last: date | None) -> Window:
+        """Source days for a range of partitions. The outermost take in the days beyond them."""
+        is_first = first is None or first == self.table.partition(date.min)
+        is_last = last is None or last == self.table.partition(date.max)
+        return Window(
+            date.min if is_first or not first else first, date.max if is_last or not last else last
+        )
+
+    def has_rejects(self, stored: Stored) -> bool:
+        """Once made, a rejects table is kept true, even if `on_bad_row` changes."""
+        return self.table.on_bad_row == "quarantine" or bool(
+            stored.head and stored.head.has_rejects
+        )
+
+    def needs_reshaping(self, stored: Stored) -> bool:
+        """Whether the warehouse lacks an object that is called for, or has it in another form."""
+        head, has_rejects = stored.head, self.has_rejects(stored)
+        needed = [self.name, self.name.rows(bool(self.dedupe))] + [self.name.rejects] * has_rejects
+        stored.check_ours(needed)
+        return (
+            head is None
+            or (head.dedupe, head.has_rejects) != (self.dedupe, has_rejects)
+            or any(name not in stored.objects for name in needed)
+        )
+
+    def survey(self, options: Options) -> Survey:
+        stored = self.warehouse.stored(self.name)
+        head = stored.head
+        reshape = self.needs_reshaping(stored)
+        entries = list(stored.ledger.entries.values()) if head else []
+        lost_rejects = self.name.rejects not in stored.objects and any(e.rejected for e in entries)
+        rebuild = head is not None and (
+            head.settings != self.settings
+            or lost_rejects
+            or (options.reload and options.window == Window())
+        )
+        is_snapshot = self.table.write == "replace"
+        request = Request(
+            self.settings,
+            self.hold_settings,
+            window=Window() if rebuild else options.window,
+            # A snapshot reads all of its units anyway, once any of them needs it.
+            reload=options.reload or lost_rejects or (rebuild and not is_snapshot),
+            allow_deletes=options.allow_deletes,
+            glance=options.glance,
+        )
+        plan = self.source.plan(entries, request)
+        return Survey(stored, entries, plan, rebuild and not is_snapshot, reshape)
+
+
+_NOT_SETTINGS = {"type", "description"}
+
+
+def _digest(*parts: object) -> str:
+    return sha256(msgspec.json.encode(parts)).hexdigest()[:12]

@@ -1,0 +1,96 @@
+"""Conformed rows waiting for their commit: in memory while they are few, then on disk."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryFile, gettempdir
+from typing import IO, NamedTuple
+
+import pyarrow as pa
+
+from bq_platform.errors import PlatformError
+from bq_platform.ledger import Entry
+
+_WRITE_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+
+
+class _OnDisk(NamedTuple):
+    offset: int
+    length: int
+
+
+class Spool:
+    """The file has no name, so even a killed process leaves nothing behind."""
+
+    def __init__(self, memory_bytes: int) -> None:
+        self._limit = memory_bytes
+        self._items: list[tuple[Entry | None, pa.Table | _OnDisk]] = []
+        self._file: IO[bytes] | None = None
+        self._in_memory = 0
+        self.size = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._items)
+
+    def append(self, table: pa.Table, unit: Entry | None = None) -> None:
+        if not table.num_rows:
+            return
+        size = table.get_total_buffer_size()
+        self.size += size
+        if self._in_memory + size <= self._limit:
+            self._in_memory += size
+            self._items.append((unit, table))
+            return
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema, options=_WRITE_OPTIONS) as writer:
+            writer.write_table(table)
+        self._items.append((unit, self._write(sink.getvalue())))
+
+    def absorb(self, other: "Spool", unit: Entry | None) -> None:
+        """Take over another spool's rows, as those of `unit`."""
+        if self._file is None:
+            self._file, other._file = other._file, None
+        for _, item in other._items:
+            if not isinstance(item, _OnDisk):
+                other.size -= item.get_total_buffer_size()
+                self.append(item, unit)
+            else:
+                self._items.append((unit, self._write(other._read(item)) if other._file else item))
+        self.size += other.size
+        other.close()
+
+    def __iter__(self) -> Iterator[tuple[Entry | None, pa.Table]]:
+        for unit, item in self._items:
+            on_disk = isinstance(item, _OnDisk)
+            yield unit, pa.ipc.open_stream(self._read(item)).read_all() if on_disk else item
+
+    def close(self) -> None:
+        self._items = []
+        if self._file:
+            self._file.close()
+            self._file = None
+
+    def _write(self, data: bytes) -> _OnDisk:
+        with _disk_errors():
+            self._file = self._file or TemporaryFile(prefix="bqp-spool-")  # noqa: SIM115
+            offset = self._file.seek(0, os.SEEK_END)
+            self._file.write(data)
+            self._file.flush()
+        return _OnDisk(offset, len(data))
+
+    def _read(self, item: _OnDisk) -> bytes:
+        assert self._file
+        with _disk_errors():
+            self._file.seek(item.offset)
+            return self._file.read(item.length)
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PlatformError(
+            f"rows could not be spooled to {gettempdir()}: {error.strerror}. "
+            "Free some space there, or set TMPDIR to another folder."
+        ) from None

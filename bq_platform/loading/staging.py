@@ -1,0 +1,80 @@
+"""Turns a spool into the tables that a warehouse commits."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+
+from bq_platform.config.names import PROVENANCE_NAMES
+from bq_platform.ledger import Entry
+from bq_platform.loading.spool import Spool
+from bq_platform.schema import arrays
+from bq_platform.schema.batch import BadRow
+from bq_platform.schema.columns import REJECTS, Schema
+from bq_platform.schema.conform import align
+
+_GROUP_ROWS = 100_000
+_GROUP_BYTES = 16 << 20
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def rows(spool: Spool, schema: Schema, loaded_at: datetime) -> Iterator[pa.Table]:
+    order = [*(column.name for column in schema), *PROVENANCE_NAMES]
+    for units, tables in _groups(spool):
+        table = align(pa.concat_tables(tables), schema)
+        if units:  # rows carried over from the stored table have their provenance already
+            table = _with_provenance(table, units, tables, loaded_at, "_source")
+        yield table.select(order).combine_chunks()
+
+
+def rejects(spool: Spool, loaded_at: datetime) -> Iterator[pa.Table]:
+    for units, tables in _groups(spool):
+        table = _with_provenance(pa.concat_tables(tables), units, tables, loaded_at, "source")
+        yield table.select([column.name for column in REJECTS]).combine_chunks()
+
+
+def rejects_table(bad_rows: Sequence[BadRow]) -> pa.Table:
+    lines, *texts = zip(*bad_rows, strict=True)
+    columns = [arrays.numbers(lines, pa.int64()), *map(arrays.strings, texts)]
+    return pa.Table.from_arrays(columns, list(BadRow._fields))
+
+
+def _groups(spool: Spool) -> Iterator[tuple[list[Entry], list[pa.Table]]]:
+    """Runs of like tables. Work done once a run is what makes many small files cheap."""
+    units: list[Entry] = []
+    tables: list[pa.Table] = []
+    count = size = 0
+    for unit, table in spool:
+        if tables and (
+            count >= _GROUP_ROWS or size >= _GROUP_BYTES or table.schema != tables[0].schema
+        ):
+            yield units, tables
+            units, tables, count, size = [], [], 0, 0
+        units += filter(None, [unit])
+        tables.append(table)
+        count += table.num_rows
+        size += table.get_total_buffer_size()
+    if tables:
+        yield units, tables
+
+
+def _with_provenance(
+    table: pa.Table, units: list[Entry], parts: list[pa.Table], loaded_at: datetime, source: str
+) -> pa.Table:
+    counts = [part.num_rows for part in parts]
+    owners = arrays.numbers(np.repeat(np.arange(len(units), dtype="int32"), counts), pa.int32())
+    days = np.array([(unit.day - date(1970, 1, 1)).days for unit in units], "int32")
+    micros = (loaded_at - _EPOCH) // timedelta(microseconds=1)
+
+    def coded(values: list[str]) -> pa.Array:
+        return pa.DictionaryArray.from_arrays(owners, arrays.strings(values), safe=False)
+
+    for name, column in {
+        source: coded([unit.source for unit in units]),
+        "_source_date": arrays.numbers(np.repeat(days, counts), pa.date32()),
+        "_loaded_at": arrays.numbers(np.full(len(owners), micros), pa.timestamp("us", "UTC")),
+        "_unit_id": coded([unit.unit_id for unit in units]),
+    }.items():
+        table = table.append_column(name, column)
+    return table

@@ -1,0 +1,143 @@
+"""Brings one table up to date with its source."""
+
+import random
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from bq_platform.errors import BadDataError, PlatformError, StalePlanError, UnsettledError
+from bq_platform.ledger import Entry
+from bq_platform.loading.draft import Draft
+from bq_platform.loading.job import Job, Options, Survey
+from bq_platform.loading.report import Hold, TableReport
+from bq_platform.sources.base import Change
+
+if TYPE_CHECKING:
+    from bq_platform.loading.reading import Outcome
+
+Progress = Callable[[str, int, int], None]  # table, units done, units in all
+MAX_LOST_RACES = 100  # each lost race is another run's progress, so this is generous
+
+
+def sync_table(
+    job: Job, options: Options, report: TableReport, progress: Progress | None = None
+) -> None:
+    """Fills in `report` as it commits, so that it stays true even if this raises."""
+    looked_again = False
+    for lost in range(MAX_LOST_RACES):
+        attempt = _Attempt(job, job.survey(options), options, report, progress)
+        try:
+            attempt.run()
+        except StalePlanError:
+            time.sleep(random.uniform(0, min(0.02 * 2**lost, 2)))
+            continue
+        if not attempt.met_unsettled or looked_again or options.reload:
+            return
+        looked_again = True  # a file that changed under us may be complete by now
+    raise PlatformError("other runs kept committing to this table first. Sync again.")
+
+
+class _Attempt:
+    """One plan, carried out in as many commits as its size calls for."""
+
+    def __init__(
+        self,
+        job: Job,
+        survey: Survey,
+        options: Options,
+        report: TableReport,
+        progress: Progress | None,
+    ) -> None:
+        self._job = job
+        self._survey = survey
+        self._options = options
+        self._report = report
+        self._progress = progress
+        self._units = [change.read for change in survey.plan.changes if change.read]
+        self._is_snapshot = job.table.write == "replace" and bool(self._units)
+        self._is_one_commit = self._is_snapshot or survey.rebuild
+        # With nothing stored, types inferred from files that are long gone bind no one.
+        is_blank = bool(self._units) and all(entry.state == "held" for entry in survey.entries)
+        self._stored = survey.stored
+        self._draft = Draft(job, self._stored, rewrite=self._is_one_commit or is_blank)
+        self._must_commit = survey.reshape
+        self._holds: list[tuple[Entry, Entry | None]] = []
+        self.met_unsettled = False
+
+    def run(self) -> None:
+        plan, report = self._survey.plan, self._report
+        report.held = [Hold(entry.source, entry.reason) for entry in plan.held]
+        report.problems = list(plan.problems)
+        try:
+            with closing(self._outcomes()) as outcomes:
+                for change in plan.changes:
+                    if change.read:
+                        self._take(change, next(outcomes))
+                    else:
+                        self._draft.apply(change)
+                    if self._draft.is_full and not self._is_one_commit:
+                        self._commit()
+            self._finish()
+        finally:
+            self._draft.close()
+
+    def _outcomes(self) -> Generator["Outcome", None, None]:
+        from bq_platform.loading.reading import read_units
+
+        for done, outcome in enumerate(read_units(self._job, self._units), 1):
+            if self._progress:
+                self._progress(str(self._job.name), done, len(self._units))
+            yield outcome
+
+    def _take(self, change: Change, outcome: "Outcome") -> None:
+        assert change.read
+        error = outcome.error
+        if error is None:
+            try:
+                self._draft.load(change, outcome)
+                return
+            except BadDataError as misfit:
+                error = misfit
+            finally:
+                outcome.close()
+        self._report.held.append(Hold(change.source, str(error)))
+        if isinstance(error, UnsettledError):
+            self.met_unsettled = True
+            return
+        hold = replace(
+            change.read,
+            state="held",
+            checksum=outcome.checksum,
+            # Without settings to stand under, a hold is tried again by every sync.
+            settings=self._job.hold_settings if isinstance(error, BadDataError) else "",
+            reason=str(error),
+        )
+        self._holds.append((hold, change.clears))
+        self._draft.hold(hold, change.clears)
+
+    def _finish(self) -> None:
+        if self._is_snapshot and self._report.held:
+            # Part of a snapshot is no snapshot. Record why, and leave the rows.
+            self._draft.close()
+            self._draft = Draft(self._job, self._stored)
+            for change in self._survey.plan.changes:
+                if change.clears and change.source not in {h.source for h in self._report.held}:
+                    self._draft.apply(Change("note", change.source, clears=change.clears))
+            for hold, former in self._holds:
+                self._draft.hold(hold, former)
+        elif self._is_snapshot:
+            self._draft.remove_the_rest()
+        elif self._survey.rebuild:
+            self._draft.carry_the_rest()
+        if self._must_commit or not self._draft.is_empty:
+            self._commit()
+
+    def _commit(self) -> None:
+        self._stored = self._draft.commit(self._options.announced)
+        self._report.steps += self._draft.steps
+        self._draft.close()
+        self._draft = Draft(self._job, self._stored)
+        self._must_commit = False

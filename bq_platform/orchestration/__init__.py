@@ -1,0 +1,1 @@
+"""Dagster's view of a project. No other package imports Dagster."""

@@ -1,0 +1,185 @@
+"""An asset for each table and view that a declared table makes."""
+
+from collections.abc import Iterator
+from datetime import date, timedelta
+from typing import Any
+
+import dagster as dg
+
+from bq_platform.config import cadence
+from bq_platform.config.names import TableName
+from bq_platform.config.table import DeclaredTable
+from bq_platform.loading import checks
+from bq_platform.loading.job import Job, Options
+from bq_platform.loading.report import Hold, TableReport
+from bq_platform.loading.table_sync import sync_table
+from bq_platform.orchestration import metadata, partitions
+from bq_platform.orchestration.io_manager import RESOURCE_KEY, Load, WarehouseIOManager, as_failure
+from bq_platform.orchestration.metadata import asset_key, check_result
+from bq_platform.schema.columns import PROVENANCE, REJECTS, declared_schema
+from bq_platform.sources.base import Window
+
+_NO_DAYS = Window(date.max, date.min)
+
+
+class LoadConfig(dg.Config):
+    reload: bool = False
+    allow_deletes: bool = False
+
+
+def table_assets(name: TableName, table: DeclaredTable, kind: str) -> list[dg.AssetsDefinition]:
+    assets = [_rows_asset(name, table, kind)]
+    if table.key:
+        assets.append(_dedupe_asset(name, table, kind))
+    if table.on_bad_row == "quarantine":
+        assets.append(_rejects_asset(name, table, kind))
+    return assets
+
+
+def identifier(name: TableName) -> str:
+    return f"{name.dataset}__{name.table}"
+
+
+def _spec(name: TableName, kinds: set[str], description: str, **more: Any) -> dg.AssetSpec:
+    spec = dg.AssetSpec(
+        asset_key(name), group_name=name.dataset, kinds=kinds, description=description, **more
+    )
+    return spec.with_io_manager_key(RESOURCE_KEY)
+
+
+def _rows_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDefinition:
+    own = name.rows(bool(table.key))
+    key = asset_key(own)
+    description = f"Every row of `{table.source.url}`."
+    spec = _spec(
+        own,
+        {kind, table.source.type},
+        description if table.key else table.description or description,
+        metadata=metadata.described(own, (*declared_schema(table), *PROVENANCE)),
+        partitions_def=partitions.daily(table),
+        freshness_policy=_freshness(table),
+    )
+
+    @dg.multi_asset(
+        name=identifier(own),
+        outs={"load": dg.AssetOut.from_spec(spec, io_manager_key=RESOURCE_KEY)},
+        check_specs=[
+            dg.AssetCheckSpec("row_counts", asset=key, description=checks.row_counts.__doc__),
+            dg.AssetCheckSpec("held_files", asset=key, description="No file is being kept out."),
+        ],
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        required_resource_keys={RESOURCE_KEY},
+        pool=identifier(name),
+        can_subset=True,
+    )
+    def rows(context: dg.AssetExecutionContext, config: LoadConfig) -> Iterator[Any]:
+        report = TableReport(str(name))
+        if context.selected_asset_keys:
+            days = context.partition_key_range
+            load = Load(
+                name,
+                date.fromisoformat(days.start),
+                date.fromisoformat(days.end),
+                partitions.WHOLE_SOURCE_TAG in context.run.tags,
+                config.reload,
+                config.allow_deletes,
+                context,
+            )
+            yield dg.Output(load, "load")
+            report = load.report
+        wanted = {check.name for check in context.selected_asset_check_keys}
+        with as_failure(name):
+            _, warehouse = _manager(context).open()
+            if "row_counts" in wanted:
+                yield check_result(key, checks.row_counts(name, warehouse))
+            if "held_files" in wanted:
+                standing = [Hold(e.source, e.reason) for e in warehouse.stored(name).ledger.held]
+                held = dict.fromkeys([*report.held, *standing])
+                faults = [*map(str, held), *report.problems]
+                yield check_result(key, checks.Check("held_files", faults, {"held": len(held)}))
+
+    return rows
+
+
+def _dedupe_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDefinition:
+    raw, key = name.rows(keyed=True), asset_key(name)
+    keep = table.keep
+    winner = f"one with the {'highest' if keep.max else 'lowest'} `{keep.column}`"
+    rule = f"One row for each ({', '.join(table.key)}): the {winner if keep.column else 'newest'}."
+    spec = _spec(
+        name,
+        {kind, table.materialize},
+        f"{table.description}\n\n{rule}" if table.description else rule,
+        deps=[asset_key(raw)],
+        metadata=metadata.described(name, (*declared_schema(table), *PROVENANCE), raw),
+        freshness_policy=_freshness(table),
+    )
+
+    @dg.multi_asset(
+        name=identifier(name),
+        specs=[spec],
+        check_specs=[
+            dg.AssetCheckSpec("unique_key", asset=key, description=checks.unique_key.__doc__)
+        ],
+        required_resource_keys={RESOURCE_KEY},
+        can_subset=True,
+    )
+    def dedupe(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        with as_failure(name):
+            job = _shaped(context, name)
+            check = checks.unique_key(name, job.warehouse)
+            head = job.warehouse.stored(name).head
+        if context.selected_asset_keys and head:
+            described = metadata.described(name, (*head.columns, *PROVENANCE), raw)
+            count = {"dagster/row_count": check.figures["rows"]}
+            yield dg.MaterializeResult(asset_key=key, metadata=described | count)
+        if context.selected_asset_check_keys:
+            yield check_result(key, check)
+
+    return dedupe
+
+
+def _rejects_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDefinition:
+    spec = _spec(
+        name.rejects,
+        {kind, "table"},
+        f"The rows that could not go into `{name}`, and why.",
+        deps=[asset_key(name.rows(bool(table.key)))],
+        metadata=metadata.described(name.rejects, REJECTS),
+    )
+
+    @dg.multi_asset(
+        name=identifier(name.rejects), specs=[spec], required_resource_keys={RESOURCE_KEY}
+    )
+    def rejects(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        with as_failure(name):
+            units = _shaped(context, name).warehouse.stored(name).ledger.stored
+        count = sum(unit.rejected for unit in units)
+        yield dg.MaterializeResult(asset_key=spec.key, metadata={"dagster/row_count": count})
+
+    return rejects
+
+
+def _manager(context: dg.AssetExecutionContext) -> WarehouseIOManager:
+    manager: WarehouseIOManager = getattr(context.resources, RESOURCE_KEY)
+    return manager
+
+
+def _shaped(context: dg.AssetExecutionContext, name: TableName) -> Job:
+    """A load keeps these objects current itself. This makes any that are missing or outdated."""
+    project, warehouse = _manager(context).open()
+    job = Job.declared(project, name, warehouse)
+    if job.needs_reshaping(warehouse.stored(name)):
+        sync_table(job, Options(_NO_DAYS), TableReport(str(name)))
+    return job
+
+
+def _freshness(table: DeclaredTable) -> dg.FreshnessPolicy | None:
+    """`every` says how often to look, not how often data comes, so a quiet day is allowed for."""
+    if table.every is None:
+        return None
+    period = cadence.interval(table.every) or partitions.longest_gap(table.every, table.timezone)
+    warn = period + timedelta(days=1)
+    return dg.FreshnessPolicy.time_window(
+        fail_window=warn + max(period, timedelta(days=1)), warn_window=warn
+    )

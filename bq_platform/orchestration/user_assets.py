@@ -1,0 +1,152 @@
+"""Users' own assets: their values as units to load, and tables as their inputs."""
+
+from datetime import date, datetime
+from typing import Any
+
+import dagster as dg
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bq_platform.config import types
+from bq_platform.config.names import PROVENANCE_NAMES, TableName
+from bq_platform.config.project import Project
+from bq_platform.config.table import TableConfig
+from bq_platform.errors import BadDataError, ConfigError, PlatformError, nearest
+from bq_platform.ledger import Entry
+from bq_platform.loading.job import Job, Options
+from bq_platform.loading.report import TableReport
+from bq_platform.loading.table_sync import sync_table
+from bq_platform.schema import arrays
+from bq_platform.schema.arrow_types import arrow_schema
+from bq_platform.schema.columns import PROVENANCE, REJECTS, Column, Schema, by_name
+from bq_platform.schema.conform import lossless
+from bq_platform.schema.frames import from_frame, to_frame
+from bq_platform.sources.base import Window
+from bq_platform.sources.frames import Frame, FramesSource
+from bq_platform.warehouse.base import Stored, Warehouse
+
+PARTITION_COLUMN = "partition_expr"  # the name that Dagster's own IO managers use
+_TABLE_OPTIONS = set(TableConfig.model_fields) - {"description", "every", "start"}
+
+
+def store_value(
+    context: dg.OutputContext, value: Any, name: TableName, project: Project, warehouse: Warehouse
+) -> TableReport:
+    if name in project.declared:
+        raise ConfigError("platform.yaml declares this table too. Rename the asset or the table.")
+    given = {
+        key: item.value if isinstance(item, dg.MetadataValue) else item
+        for key, item in (context.definition_metadata or {}).items()
+    }
+    options = {key: item for key, item in given.items() if key in _TABLE_OPTIONS}
+    # A partition is replaced on its own. Any other value is the whole table, unless it says not.
+    if context.has_asset_partitions and options.get("write") == "replace":
+        del options["write"]
+    options.setdefault("write", "append" if context.has_asset_partitions else "replace")
+    table = project.options(TableConfig, options, "the asset's metadata")
+    rows = _as_arrow(value)
+    today = datetime.now(table.zone).date()
+    if context.has_asset_partitions:
+        frames = _partition_frames(context, rows, given.get(PARTITION_COLUMN), today)
+    else:
+        # A step that is retried appends once.
+        identity = context.run_id if table.write == "append" else ""
+        frames = [Frame(identity, context.asset_key.to_user_string(), today, rows)]
+    report = TableReport(str(name))
+    job = Job(name, table, FramesSource(frames), warehouse, project.root)
+    sync_table(job, Options(announced=Window()), report)
+    if report.held:
+        raise BadDataError(
+            "\n".join(f"{hold.source} was not stored: {hold.reason}" for hold in report.held)
+        )
+    return report
+
+
+def _as_arrow(value: Any) -> pa.Table:
+    if isinstance(value, pd.DataFrame):
+        rows = from_frame(value)
+    elif hasattr(value, "__arrow_c_stream__") or isinstance(value, pa.RecordBatch):
+        rows = pa.table(value)
+    else:
+        raise ConfigError(
+            f"the asset returned {type(value).__name__}. Return a pandas DataFrame or an Arrow "
+            "table, or give the asset another IO manager."
+        )
+    # Rows that came from one of our tables get new provenance.
+    return rows.select([at for at, n in enumerate(rows.column_names) if n not in PROVENANCE_NAMES])
+
+
+def _partition_frames(
+    context: dg.OutputContext, rows: pa.Table, column: object, today: date
+) -> list[Frame]:
+    definition, keys = context.asset_partitions_def, list(context.asset_partition_keys)
+    windows = {}
+    if isinstance(definition, dg.TimeWindowPartitionsDefinition):
+        windows = {key: definition.time_window_for_partition_key(key) for key in keys}
+
+    def frame(key: str, own: pa.Table) -> Frame:
+        return Frame(key, key, windows[key].start.date() if windows else today, own)
+
+    if len(keys) == 1:
+        return [frame(keys[0], rows)]
+    if column not in rows.column_names:
+        raise ConfigError(
+            f"this run covers {len(keys)} partitions. Set the asset's metadata "
+            f"`{PARTITION_COLUMN}` to the column that tells each row's partition."
+        )
+    values = arrays.whole(rows.column(column))
+    if windows:
+        is_instant = bool(getattr(values.type, "tz", None))
+        type_ = types.TIMESTAMP if is_instant else types.DATETIME
+        values = lossless(values, Column(str(column), str(type_)))
+        masks = []
+        for window in windows.values():
+            start, end = (t if is_instant else t.replace(tzinfo=None) for t in window)
+            masks.append(pc.and_(pc.greater_equal(values, start), pc.less(values, end)))
+    else:
+        values = lossless(values, Column(str(column), str(types.STRING))).cast(pa.string())
+        masks = [pc.equal(values, key) for key in keys]
+    frames = [frame(key, rows.filter(mask)) for key, mask in zip(keys, masks, strict=True)]
+    if outside := rows.num_rows - sum(frame.rows.num_rows for frame in frames):
+        raise BadDataError(
+            f"{outside:,} rows have a {column} outside this run's partitions, {keys[0]} to "
+            f"{keys[-1]}, so nothing was stored. Filter them out in the asset."
+        )
+    return frames
+
+
+def load_value(
+    context: dg.InputContext, name: TableName, project: Project, warehouse: Warehouse
+) -> Any:
+    owners = {made: own for own in project.declared for made in (own.rows(True), own.rejects)}
+    stored = warehouse.stored(name if name in project.declared else owners.get(name, name))
+    if stored.head is None:
+        raise PlatformError("the table does not exist yet. Materialize it first.")
+    is_rejects = name == stored.name.rejects
+    columns = _chosen_columns(context, REJECTS if is_rejects else stored.head.columns)
+    units = _partition_units(context, stored, project) if context.has_asset_partitions else None
+    tables = [] if units == [] else list(warehouse.read(name, columns, units))
+    rows = pa.concat_tables([arrow_schema(columns).empty_table(), *tables])
+    wanted = context.dagster_type.typing_type
+    if wanted is pa.RecordBatchReader:
+        return rows.to_reader()
+    return rows if wanted is pa.Table else to_frame(rows)
+
+
+def _chosen_columns(context: dg.InputContext, own: Schema) -> Schema:
+    names = (context.definition_metadata or {}).get("columns")
+    if not names:
+        return own
+    known = by_name((*own, *PROVENANCE))
+    for name in names:
+        if name.lower() not in known:
+            raise ConfigError(f"the table has no column '{name}'. {nearest(name, known)}")
+    return tuple(known[name.lower()] for name in names)
+
+
+def _partition_units(context: dg.InputContext, stored: Stored, project: Project) -> list[Entry]:
+    keys, units = set(context.asset_partition_keys), stored.ledger.stored
+    if table := project.declared.get(stored.name):
+        return [unit for unit in units if table.partition(unit.day).isoformat() in keys]
+    return [unit for unit in units if unit.identity in keys]

@@ -1,0 +1,1 @@
+"""Table schemas, and turning Arrow data into them without loss."""

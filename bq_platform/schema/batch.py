@@ -1,0 +1,58 @@
+"""What sources hand over: Arrow rows as they were found, and the rows that could not be read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from bq_platform.schema import arrays
+from bq_platform.schema.names import fold
+
+MAX_SHOWN = 200
+
+
+class BadRow(NamedTuple):
+    line: int
+    column: str | None
+    value: str | None
+    reason: str
+
+    def describe(self, place: str) -> str:
+        parts = [f"{place} {self.line}"]
+        if self.column:
+            parts.append(f"column {self.column}")
+        if self.value is not None:
+            more = "…" if len(self.value) > MAX_SHOWN else ""
+            parts.append(f"value {self.value[:MAX_SHOWN]!r}{more}")
+        return f"{', '.join(parts)}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: pa.Table
+    # Each row's position among the unit's records, from 1.
+    numbers: pa.Array
+    # For text files, the line on which each row starts.
+    lines: pa.Array | None = None
+    unreadable: Sequence[BadRow] = ()
+
+    @property
+    def records(self) -> int:
+        return int(self.rows.num_rows) + len(self.unreadable)
+
+    @property
+    def place(self) -> str:
+        return "row" if self.lines is None else "line"
+
+    def with_constants(self, constants: Mapping[str, str | None]) -> "Batch":
+        """Add values that hold for every row. A column of the same name wins over them."""
+        rows = self.rows
+        for name, value in constants.items():
+            if fold(name) not in map(fold, self.rows.column_names):
+                rows = rows.append_column(name, pa.repeat(arrays.strings([value])[0], len(rows)))
+        return replace(self, rows=rows)
+
+
+def numbered(rows: pa.Table, after: int) -> Batch:
+    return Batch(rows, pa.arange(after + 1, after + 1 + rows.num_rows))

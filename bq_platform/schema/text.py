@@ -1,0 +1,250 @@
+"""Typed values from their standard text, and back. Text that does not fit gives NULL."""
+
+import math
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bq_platform.config.types import Scalar
+from bq_platform.schema import arrays
+from bq_platform.schema.arrow_types import arrow_type, is_bytes, is_text
+
+NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
+_DAY = r"\d{4}-\d\d-\d\d"
+_CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
+_OFFSET = r"(Z|[+-]\d\d(:?\d\d)?)"
+_INTERVAL = re.compile(r"([+-]?)(\d+)-(\d+) ([+-]?\d+) ([+-]?)(\d+):(\d+):(\d+)(?:\.(\d{1,6}))?")
+_JSON = msgspec.json.Encoder(decimal_format="number")
+
+
+def matches(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def _only(text: pa.Array, pattern: str) -> pa.Array:
+    fits = matches(text, pattern)
+    return text if fits.false_count == 0 else arrays.only_where(fits, text)
+
+
+def _rewrite(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    if not pc.match_substring_regex(text, pattern).true_count:  # far cheaper than replacing
+        return text
+    return pc.replace_substring_regex(text, pattern, replacement)
+
+
+def _rewrite_each(text: pa.Array, pattern: str, rewrite: Callable[[str], str | None]) -> pa.Array:
+    """Apply a Python function to the few values that match."""
+    chosen = pc.and_kleene(matches(text, pattern), pc.is_valid(text))
+    if not chosen.true_count:
+        return text
+    rewritten = arrays.strings([rewrite(value) for value in text.filter(chosen).to_pylist()])
+    return pc.replace_with_mask(text, chosen, rewritten)
+
+
+def plain_number(text: pa.Array) -> pa.Array:
+    """Numbers without exponent, plus sign or idle zeros."""
+    text = _only(text, NUMBER)
+    text = _rewrite_each(text, r".*[eE].*", lambda value: format(Decimal(value), "f"))
+    text = _rewrite(text, r"^(?:\+|(-))?0+(\d)|^\+", r"\1\2")
+    text = _rewrite(text, r"^(-?)\.", r"\10.")
+    return _rewrite(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+
+
+def _integer(text: pa.Array, _: Scalar) -> pa.Array:
+    if matches(text, r"-?\d{1,18}").false_count:
+        text = _only(plain_number(text), r"-?\d{1,19}")
+    return arrays.try_cast(text, pa.int64())
+
+
+def _decimal(text: pa.Array, type_: Scalar) -> pa.Array:
+    precision, scale = type_.digits
+    whole = rf"\d{{1,{precision - scale}}}" if precision > scale else "0"
+    fits = rf"-?{whole}" + (rf"(\.\d{{1,{scale}}})?" if scale else "")
+    if matches(text, fits).false_count:
+        text = _only(plain_number(text), fits)
+    return text.cast(arrow_type(type_))
+
+
+def _float(text: pa.Array, _: Scalar) -> pa.Array:
+    if matches(text, r"-?\d{1,15}(\.\d{1,40})?").false_count:
+        text = _only(text, rf"{NUMBER}|(?i:[+-]?(inf|infinity|nan))")
+        text = _rewrite_each(text, r".*(\d{16}|[eE][+-]?\d{3}).*", _if_float_holds)
+    return arrays.try_cast(text, pa.float64())
+
+
+def _if_float_holds(text: str) -> str | None:
+    """Fractions may take the nearest float. A whole number must come back, and none may vanish."""
+    number, exact = float(text), Decimal(text)
+    if math.isinf(number) or (number == 0) != (exact == 0):
+        return None
+    is_whole = "e" not in text.lower() and exact == exact.to_integral_value()
+    return None if is_whole and exact not in (Decimal(number), Decimal(repr(number))) else text
+
+
+def _boolean(text: pa.Array, _: Scalar) -> pa.Array:
+    true = matches(text, r"(?i)true|t|yes|y|1")
+    return arrays.only_where(pc.or_(true, matches(text, r"(?i)false|f|no|n|0")), true)
+
+
+def _standard_moment(text: pa.Array) -> pa.Array:
+    text = _rewrite(text, r"(\.\d{6})0+(\D|$)", r"\1\2")
+    return _rewrite(_rewrite(text, r" ?(UTC|GMT|z)$", "Z"), r" ([+-]\d\d(:?\d\d)?|Z)$", r"\1")
+
+
+def _date(text: pa.Array, _: Scalar) -> pa.Array:
+    if matches(text, _DAY).false_count:
+        text = _only(_rewrite(text, r"[T ]00:00(:00(\.0+)?)?( ?(Z|UTC))?$", ""), _DAY)
+    return arrays.try_cast(text, pa.date32())
+
+
+def _datetime(text: pa.Array, _: Scalar) -> pa.Array:
+    standard = rf"{_DAY}([T ]{_CLOCK})?"
+    if matches(text, standard).false_count:
+        # A UTC time keeps its clock reading. Any other offset would be lost.
+        text = _only(_rewrite(_standard_moment(text), r"(Z|\+00(:?00)?)$", ""), standard)
+    return arrays.try_cast(text, pa.timestamp("us"))
+
+
+def _timestamp(text: pa.Array, type_: Scalar) -> pa.Array:
+    standard = rf"{_DAY}[T ]{_CLOCK}{_OFFSET}"
+    if not matches(text, standard).false_count:
+        return arrays.try_cast(text, arrow_type(type_))
+    zoned = arrays.try_cast(_only(_standard_moment(text), standard), arrow_type(type_))
+    return pc.coalesce(zoned, _datetime(text, type_).cast(arrow_type(type_)))
+
+
+def _time(text: pa.Array, type_: Scalar) -> pa.Array:
+    text = _only(_rewrite(_standard_moment(text), r"^(\d:)", r"0\1"), _CLOCK)
+    on_a_day = pc.utf8_replace_slice(text, 0, 0, "1970-01-01 ")
+    return arrays.try_cast(on_a_day, pa.timestamp("us")).view(arrow_type(type_))
+
+
+def _interval(text: pa.Array, type_: Scalar) -> pa.Array:
+    def read(value: str | None) -> tuple[int, int, int] | None:
+        if not (match := _INTERVAL.fullmatch(value or "")):
+            return None
+        sign, years, months, days, clock_sign, hours, minutes, seconds, fraction = match.groups()
+        nanos = (int(hours) * 3600 + int(minutes) * 60 + int(seconds)) * 10**9
+        nanos += int((fraction or "").ljust(9, "0"))
+        all_months = int(years) * 12 + int(months)
+        if all_months > 120_000 or abs(int(days)) > 3_660_000 or nanos >= 2**63:
+            return None
+        return int(f"{sign}{all_months}"), int(days), int(f"{clock_sign}{nanos}")
+
+    return pa.array([read(value) for value in text.to_pylist()], arrow_type(type_))
+
+
+def _json(text: pa.Array, _: Scalar) -> pa.Array:
+    def checked(value: str) -> str | None:
+        try:
+            msgspec.json.decode(value, type=msgspec.Raw)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+        return value
+
+    return _rewrite_each(text, r"(?s).*", checked)
+
+
+def _geography(text: pa.Array, _: Scalar) -> pa.Array:
+    import shapely
+
+    def read(value: str) -> str | None:
+        parse = shapely.from_geojson if value.startswith("{") else shapely.from_wkt
+        shape = parse(value, on_invalid="ignore")
+        if shape is None or shape.has_z:
+            return None
+        return value if shape.is_empty or max(map(abs, shape.bounds[1::2])) <= 90 else None
+
+    return _rewrite_each(text, r"(?s).*", read)
+
+
+_PARSERS = {
+    "INT64": _integer,
+    "NUMERIC": _decimal,
+    "BIGNUMERIC": _decimal,
+    "FLOAT64": _float,
+    "BOOL": _boolean,
+    "DATE": _date,
+    "DATETIME": _datetime,
+    "TIMESTAMP": _timestamp,
+    "TIME": _time,
+    "INTERVAL": _interval,
+    "JSON": _json,
+    "GEOGRAPHY": _geography,
+}
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    """Without surrounding space, and NULL where nothing else is left."""
+    text = pc.utf8_trim_whitespace(text)
+    filled = pc.not_equal(text, _empty())
+    return arrays.only_where(filled, text) if filled.false_count else text
+
+
+@cache
+def _empty() -> pa.Scalar:
+    return arrays.string("")
+
+
+def parse(text: pa.Array, type_: Scalar) -> pa.Array:
+    return _PARSERS[type_.name](text, type_)
+
+
+def to_text(values: pa.Array) -> pa.Array:
+    """The standard text of each value: the form that `parse` reads back."""
+    type_ = values.type
+    if is_text(type_):
+        return values.cast(pa.string())
+    if is_bytes(type_):
+        return arrays.try_cast(values.cast(pa.binary()), pa.string())
+    if pa.types.is_nested(type_):
+        return to_json(values)
+    if pa.types.is_interval(type_):
+        return arrays.strings([interval_text(*v) if v else None for v in values.to_pylist()])
+    if pa.types.is_float16(type_):
+        values = values.cast(pa.float64())
+    if pa.types.is_timestamp(type_) and type_.tz:
+        values = values.cast(pa.timestamp(type_.unit, "UTC"))
+    text = values.cast(pa.string())
+    if pa.types.is_decimal(type_):
+        return plain_number(text)
+    if pa.types.is_timestamp(type_) or pa.types.is_time(type_):
+        return _rewrite(text, r"(?:\.0+|(\.\d*[1-9])0+)(Z?)$", r"\1\2")
+    if pa.types.is_floating(type_):  # ids that became floats stay digits, not 1.2e+15
+        return _rewrite_each(text, r".*e\+1\d", lambda value: format(Decimal(value), "f"))
+    return text
+
+
+def interval_text(months: int, days: int, nanoseconds: int) -> str:
+    """BigQuery's canonical form: `Y-M D H:M:S[.F]`."""
+    seconds, fraction = divmod(abs(nanoseconds), 10**9)
+    years = f"{'-' if months < 0 else ''}{abs(months) // 12}-{abs(months) % 12}"
+    clock = f"{'-' if nanoseconds < 0 else ''}{seconds // 3600}:{seconds // 60 % 60}:{seconds % 60}"
+    return f"{years} {days} {clock}" + (f".{fraction:09d}".rstrip("0") if fraction else "")
+
+
+def to_json(values: pa.Array) -> pa.Array:
+    def encode(value: pa.Scalar) -> str | None:
+        try:
+            plain = _for_json(value.as_py(maps_as_pydicts="strict"))
+            return _JSON.encode(plain).decode() if value.is_valid else None
+        except (OverflowError, KeyError, TypeError, ValueError):
+            return None
+
+    return arrays.strings([encode(value) for value in values])
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _for_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_for_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):  # as BigQuery's TO_JSON does
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value.isoformat() if hasattr(value, "isoformat") else value

@@ -1,0 +1,83 @@
+"""What every source provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import date
+from typing import TYPE_CHECKING, Literal
+
+from bq_platform.ledger import Entry
+
+if TYPE_CHECKING:  # a sync with nothing to load does without Arrow
+    from bq_platform.schema.batch import Batch
+
+
+@dataclass(frozen=True)
+class Window:
+    """Source days, inclusive. An open end takes in everything beyond it."""
+
+    first: date = date.min
+    last: date = date.max
+
+    def __contains__(self, day: date) -> bool:
+        return self.first <= day <= self.last
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: str  # a unit read under other settings is read again
+    hold_settings: str  # likewise for a held one
+    window: Window = Window()
+    reload: bool = False
+    allow_deletes: bool = False
+    # Read no content, and count whatever may have changed as changed. For sensors.
+    glance: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One step from what the ledger has to what the source has. It commits whole or not at all."""
+
+    action: Literal["add", "replace", "move", "remove", "note"]
+    source: str
+    read: Entry | None = None  # the unit to load, as far as it is known before reading
+    removes: Sequence[Entry] = ()  # these units' rows go
+    amends: Sequence[Entry] = ()  # these entries are rewritten, and any rows stay
+    clears: Entry | None = None  # a hold that ends, whether or not the new unit loads
+
+    @property
+    def days(self) -> set[date]:
+        units = (self.read, self.clears, *self.removes, *self.amends)
+        return {unit.day for unit in units if unit}
+
+
+@dataclass
+class Plan:
+    changes: list[Change] = field(default_factory=list)
+    held: list[Entry] = field(default_factory=list)  # holds that stand
+    problems: list[str] = field(default_factory=list)  # why something due is not in the plan
+
+
+@dataclass(frozen=True)
+class Reading:
+    checksum: str
+    batches: Iterator["Batch"]
+
+
+class Source(ABC):
+    @abstractmethod
+    def plan(self, entries: Sequence[Entry], request: Request) -> Plan:
+        """Compare the source with the ledger. Under `write: replace`, plan all of it or nothing."""
+
+    @abstractmethod
+    def read(self, unit: Entry) -> AbstractContextManager[Reading]:
+        """Open a unit of the latest plan. Leaving the context fails if it changed meanwhile."""
+
+    @abstractmethod
+    def reading_options(self) -> object:
+        """Plain data that changes whenever the same unit would give other rows."""
+
+    def count(self, entry: Entry) -> int | None:
+        """The source's own number of records in a loaded unit, if it can still tell."""
+        return None

@@ -1,0 +1,188 @@
+"""Works out what happened to a set of files, from a listing and the ledger.
+
+Content decides, never time: a file is matched to the ledger by identity and checksum.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Literal
+
+from msgspec.structs import replace
+
+from bq_platform.config.sources import FilesConfig
+from bq_platform.errors import counted
+from bq_platform.ledger import Entry
+from bq_platform.sources.base import Change, Plan, Request
+
+MANY_FILES = 10
+
+
+class Comparison:
+    """`files` are would-be entries. `checksum_of` reads one, and gives "" if it cannot."""
+
+    def __init__(
+        self,
+        files: Sequence[Entry],
+        entries: Sequence[Entry],
+        options: FilesConfig,
+        request: Request,
+        checksum_of: Callable[[Entry], str],
+    ) -> None:
+        self._files = files
+        self._options = options
+        self._request = request
+        self._checksum_of = checksum_of
+        self._holds = {e.identity: e for e in entries if e.state == "held"}
+        # Versions not yet matched to a listed file, and those that `on_change: append` retired.
+        self._unmatched: dict[str, list[Entry]] = defaultdict(list)
+        self._retired: dict[str, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            if entry.state != "held":
+                group = self._retired if entry.state == "superseded" else self._unmatched
+                group[entry.identity].append(entry)
+        self._known = sum(entry.state == "loaded" for entry in entries)
+        self._plan = Plan()
+
+    def plan(self) -> Plan:
+        files = [self._with_known_checksum(file) for file in self._files]
+        in_place = {file.identity: self._take_same_content(file) for file in files}
+        moved = self._find_moves([file for file in files if not in_place[file.identity]])
+        for file in files:
+            file, former = moved.get(file.identity, (file, in_place[file.identity]))
+            self._plan_file(file, former)
+        self._plan_absent()
+        return self._plan
+
+    def _with_known_checksum(self, file: Entry) -> Entry:
+        """A known file's checksum: the ledger's if its stamp is the same, else its bytes'."""
+        hold = self._holds.get(file.identity)
+        known = [*self._unmatched.get(file.identity, ()), *filter(None, [hold])]
+        if file.checksum or not known:
+            return file
+        for entry in known:
+            if entry.stamp == file.stamp and file.stamp and entry.checksum:
+                return replace(file, checksum=entry.checksum)
+        if any(entry.size == file.size for entry in known):
+            return replace(file, checksum=self._checksum_of(file))
+        return file
+
+    def _take_same_content(self, file: Entry) -> Entry | None:
+        versions = self._unmatched.get(file.identity, [])
+        for entry in versions:
+            if entry.checksum == file.checksum:
+                versions.remove(entry)
+                return entry
+        return None
+
+    def _find_moves(self, arrivals: Sequence[Entry]) -> dict[str, tuple[Entry, Entry | None]]:
+        """Pair new content with the same content that has left its former place."""
+        vacated: dict[str, list[Entry]] = defaultdict(list)
+        sizes = set()
+        for versions in self._unmatched.values():
+            for entry in versions:
+                vacated[entry.checksum].append(entry)
+                sizes.add(entry.size)
+        moves: dict[str, tuple[Entry, Entry | None]] = {}
+        for file in arrivals:
+            if file.size not in sizes:
+                continue
+            file = replace(file, checksum=file.checksum or self._checksum_of(file))
+            fitting = [
+                entry
+                for entry in vacated.get(file.checksum, ())
+                if entry.parts == file.parts or self._options.on_delete == "remove"
+            ]
+            # Among twins, a rename keeps the modified time, and a moved folder keeps the name.
+            former = min(
+                fitting,
+                key=lambda e: (e.modified != file.modified, _name(e) != _name(file), e.source),
+                default=None,
+            )
+            if former:
+                vacated[file.checksum].remove(former)
+                self._unmatched[former.identity].remove(former)
+            moves[file.identity] = (file, former)
+        return moves
+
+    def _plan_file(self, file: Entry, former: Entry | None) -> None:
+        """`former` is the stored version with this content, here or at another path."""
+        request = self._request
+        hold = self._holds.pop(file.identity, None)
+        same_hold = hold if hold and hold.checksum == file.checksum else None
+        if seen := former or same_hold:
+            day = file.day if "date" in file.parts else seen.day
+            file = replace(file, modified=seen.modified, day=day)
+        removes, amends = self._displace(file, former)
+        is_current = former is not None and (
+            (former.identity, former.source, former.parts, former.settings)
+            == (file.identity, file.source, file.parts, request.settings)
+        )
+        if same_hold and same_hold.settings == request.hold_settings and not request.reload:
+            self._plan.held.append(same_hold)
+            if same_hold.stamp != file.stamp:
+                self._add(
+                    Change("note", file.source, amends=[replace(same_hold, stamp=file.stamp)])
+                )
+        elif former and is_current and not request.reload:
+            if (former.stamp, former.state) != (file.stamp, "loaded"):
+                amends.append(replace(former, stamp=file.stamp, state="loaded"))
+            if removes or amends or hold:
+                action: Literal["remove", "note"] = "remove" if removes else "note"
+                self._add(Change(action, file.source, None, removes, amends, hold))
+        else:
+            is_move = former is not None and former.source != file.source
+            removes += filter(None, [former])
+            kind: Literal["move", "replace", "add"] = (
+                "move" if is_move else "replace" if removes else "add"
+            )
+            self._add(Change(kind, file.source, file, removes, amends, hold))
+
+    def _displace(self, file: Entry, former: Entry | None) -> tuple[list[Entry], list[Entry]]:
+        """What becomes of the other versions that the file's arrival concerns."""
+        older = self._unmatched.pop(file.identity, [])
+        retired = self._retired.pop(file.identity, [])
+        if self._options.on_change == "replace":
+            return older, []
+        amends = [replace(entry, state="superseded") for entry in older]
+        if former and former.identity != file.identity and former.identity not in self._listed:
+            # A file's history moves with it.
+            retired = self._retired.pop(former.identity, [])
+            amends += [replace(entry, identity=file.identity) for entry in retired]
+        return [], amends
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        return {file.identity for file in self._files}
+
+    def _plan_absent(self) -> None:
+        for hold in self._holds.values():
+            self._add(Change("note", hold.source, clears=hold))
+        gone = {identity: versions for identity, versions in self._unmatched.items() if versions}
+        if self._options.on_delete == "keep":
+            for versions in gone.values():
+                if fresh := [replace(e, state="missing") for e in versions if e.state == "loaded"]:
+                    self._add(Change("note", fresh[0].source, amends=fresh))
+            return
+        known = self._known + sum(e.state == "missing" for v in gone.values() for e in v)
+        is_mass = len(gone) >= known or (len(gone) > MANY_FILES and len(gone) * 2 > known)
+        if gone and is_mass and not self._request.allow_deletes:
+            self._plan.problems.append(mass_deletion(len(gone), known))
+            return
+        for identity, versions in gone.items():
+            removes = versions + self._retired.get(identity, [])
+            self._add(Change("remove", versions[0].source, removes=removes))
+
+    def _add(self, change: Change) -> None:
+        self._plan.changes.append(change)
+
+
+def mass_deletion(gone: int, known: int) -> str:
+    return (
+        f"{gone:,} of {counted(known, 'file')} vanished at once, so no rows were removed. "
+        "Restore the files, or sync with --allow-deletes."
+    )
+
+
+def _name(entry: Entry) -> str:
+    return entry.source.rpartition("/")[2]

@@ -1,0 +1,50 @@
+"""Data that is already in this process, such as the value of a Dagster asset, as a source."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from bq_platform.ledger import Entry
+from bq_platform.schema.batch import Batch, numbered
+from bq_platform.sources.base import Change, Plan, Reading, Request, Source
+
+BATCH_ROWS = 131_072
+
+
+@dataclass(frozen=True)
+class Frame:
+    identity: str  # a later frame with the same identity replaces this one
+    source: str
+    day: date
+    rows: Any  # a pyarrow.Table
+
+
+class FramesSource(Source):
+    def __init__(self, frames: Sequence[Frame]) -> None:
+        self._frames = {frame.identity: frame for frame in frames}
+        self._made = time.time_ns() // 1000
+
+    def reading_options(self) -> object:
+        return None
+
+    def plan(self, entries: Sequence[Entry], request: Request) -> Plan:
+        stored = {entry.identity: entry for entry in entries if entry.state != "held"}
+        plan = Plan([Change("note", e.source, clears=e) for e in entries if e.state == "held"])
+        for frame in self._frames.values():
+            unit = Entry("loaded", frame.identity, frame.source, frame.day, self._made)
+            former = list(filter(None, [stored.pop(frame.identity, None)]))
+            plan.changes.append(Change("replace" if former else "add", frame.source, unit, former))
+        return plan
+
+    @contextmanager
+    def read(self, unit: Entry) -> Iterator[Reading]:
+        rows = self._frames[unit.identity].rows
+
+        def batches() -> Iterator[Batch]:
+            for start in range(0, max(rows.num_rows, 1), BATCH_ROWS):
+                yield numbered(rows.slice(start, BATCH_ROWS), start)
+
+        yield Reading("", batches())

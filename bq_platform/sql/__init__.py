@@ -1,0 +1,1 @@
+"""Users' GoogleSQL: what it reads, and its translation for DuckDB."""

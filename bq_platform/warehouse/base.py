@@ -1,0 +1,110 @@
+"""The interface that every warehouse implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from bq_platform.config.names import TableName
+from bq_platform.errors import ConfigError
+from bq_platform.ledger import Entry, Head, Ledger
+from bq_platform.schema.columns import PROVENANCE, Schema
+from bq_platform.warehouse.statements import Statements
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Rows = Callable[[], Iterator["pa.Table"]]  # may be called again, if a write has to be repeated
+# What stands under a name. "foreign" is anything that bq_platform did not make for this table.
+Kind = Literal["table", "view", "foreign"]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A declared table as the warehouse has it."""
+
+    name: TableName
+    ledger: Ledger = field(default_factory=Ledger)
+    objects: Mapping[TableName, Kind] = field(default_factory=dict)
+
+    @property
+    def head(self) -> Head | None:
+        """None if the table has no rows to build on: it is new, or was dropped by hand."""
+        head = self.ledger.head
+        if head is None or self.objects.get(self.name.rows(bool(head.dedupe))) != "table":
+            return None
+        return head
+
+    def check_ours(self, names: Sequence[TableName]) -> None:
+        for name in (self.name.ledger, *names):
+            if self.objects.get(name) == "foreign":
+                raise ConfigError(
+                    f"{name} exists, and bq_platform did not create it for this table, so it is "
+                    "left alone. Declare the table under another name, or drop that one."
+                )
+        ours = [str(name) for name, kind in self.objects.items() if kind == "table"]
+        if ours and self.name.ledger not in self.objects:
+            raise ConfigError(
+                f"the ledger {self.name.ledger} is gone, so it is unknown what the table holds. "
+                f"Restore it, or drop {' and '.join(ours)} to load everything again."
+            )
+
+
+def owned_names(name: TableName) -> list[TableName]:
+    return [name, name.rows(keyed=True), name.rejects, name.ledger]
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Everything in it takes effect together, and only if the ledger is still as it was read."""
+
+    before: Stored
+    head: Head
+    rows: Rows | None = None  # in the head's columns, then provenance
+    rejects: Rows | None = None
+    removed: Sequence[Entry] = ()  # units whose rows and rejects go
+    written: Sequence[Entry] = ()  # ledger entries, new or amended
+    forgotten: Sequence[str] = ()  # ids of ledger entries that go
+    # `rows` are all that the table will hold. Only such a commit may change or drop a column.
+    rewrite: bool = False
+    # Empty the values of stored rejects, since a new mask may cover them.
+    scrub_rejects: bool = False
+
+    @property
+    def name(self) -> TableName:
+        return self.before.name
+
+    @property
+    def columns(self) -> Schema:
+        return (*self.head.columns, *PROVENANCE)
+
+
+class Warehouse(ABC):
+    sql: Statements
+    # A sync commits whenever it has gathered this much, so that a long one keeps its progress.
+    commit_bytes: int
+
+    @abstractmethod
+    def stored(self, name: TableName) -> Stored:
+        """The ledger, and which of the table's objects exist. Writes nothing and costs nothing."""
+
+    @abstractmethod
+    def commit(self, commit: Commit) -> Mapping[TableName, Kind]:
+        """Returns the objects that then exist.
+
+        Raises `StalePlanError`, having changed nothing, if another commit came first.
+        """
+
+    @abstractmethod
+    def read(
+        self, table: TableName, columns: Schema, units: Sequence[Entry] | None = None
+    ) -> Iterator["pa.Table"]:
+        """Stored rows, all or those of some units, in the Arrow types they were committed in."""
+
+    @abstractmethod
+    def fetch(self, statement: str) -> list[Any]:
+        """The small result of one of `sql`'s statements."""
+
+    @abstractmethod
+    def query(self, googlesql: str) -> "pa.Table":
+        """Run a user's GoogleSQL."""

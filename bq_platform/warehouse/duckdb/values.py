@@ -1,0 +1,64 @@
+"""Arrow data on its way into and out of DuckDB."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bq_platform.config.types import Array, ColumnType, Struct
+from bq_platform.schema import arrays, text
+from bq_platform.schema.columns import Schema
+from bq_platform.warehouse.base import Rows
+from bq_platform.warehouse.duckdb.dialect import MAX_DIGITS, is_stored_as_text
+
+
+class Stream:
+    """Hands tables to DuckDB through Arrow's C interface, which, unlike pyarrow's own objects,
+    does not make it import pandas."""
+
+    def __init__(self, rows: Rows, columns: Schema) -> None:
+        self._columns = columns
+        self._rows = rows
+        self._schema = self._storable(next(rows())).schema
+        self.error: BaseException | None = None  # DuckDB would hide it inside one of its own
+
+    def __arrow_c_schema__(self) -> Any:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        reader = pa.RecordBatchReader.from_batches(self._schema, self._batches())
+        return reader.__arrow_c_stream__()
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            for table in self._rows():
+                # Text is dictionary-encoded in some tables and not in others.
+                yield from self._storable(table).cast(self._schema).to_batches()
+        except BaseException as error:
+            self.error = error
+            raise
+
+    def _storable(self, table: pa.Table) -> pa.Table:
+        for at, column in enumerate(self._columns):
+            if "BIGNUMERIC" in column.type_name:
+                values = _narrowed(arrays.whole(table.column(at)), column.type)
+                table = table.set_column(at, column.name, values)
+        return table
+
+
+def _narrowed(values: pa.Array, type_: ColumnType) -> pa.Array:
+    """DuckDB takes no 256-bit decimals."""
+    if isinstance(type_, Array):
+        offsets = pc.subtract(values.offsets, values.offsets[0])
+        return pa.ListArray.from_arrays(offsets, _narrowed(values.flatten(), type_.element))
+    if isinstance(type_, Struct):
+        pairs = zip(values.flatten(), type_.fields, strict=True)
+        fields = [_narrowed(field, field_type) for field, (_, field_type) in pairs]
+        names = [name for name, _ in type_.fields]
+        return pa.StructArray.from_arrays(fields, names=names, mask=pc.is_null(values))
+    if is_stored_as_text(type_):
+        return text.to_text(values)
+    if pa.types.is_decimal256(values.type) and values.type.precision <= MAX_DIGITS:
+        return values.cast(pa.decimal128(values.type.precision, values.type.scale))
+    return values

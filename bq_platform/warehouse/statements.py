@@ -1,0 +1,140 @@
+"""The SQL that loading needs, written once. Each warehouse fills in where its dialect differs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from bq_platform.config import types
+from bq_platform.config.names import TableName
+from bq_platform.ledger import UNIT_ID_TIME_WIDTH, Entry, Head
+from bq_platform.schema.columns import PROVENANCE, REJECTS, Column, Schema, by_name
+
+if TYPE_CHECKING:
+    from bq_platform.warehouse.base import Commit
+
+_TOUCHED = "_bqp_touched"
+
+
+@dataclass(frozen=True)
+class Staged:
+    """SELECTs of what a warehouse has put within reach of its transaction."""
+
+    rows: str | None
+    rejects: str | None
+    removed_ids: str
+
+
+class Statements(ABC):
+    @abstractmethod
+    def quote(self, identifier: str) -> str: ...
+
+    @abstractmethod
+    def table(self, name: TableName) -> str: ...
+
+    @abstractmethod
+    def string(self, text: str) -> str:
+        """A string literal."""
+
+    @abstractmethod
+    def has_key_in(self, alias: str, key: Sequence[str], keys: str) -> str:
+        """A condition: the row's key is in the table `keys`, where NULL equals NULL."""
+
+    @abstractmethod
+    def is_nan(self, value: str) -> str: ...
+
+    def sortable(self, column: Column) -> str:
+        return f"r.{self.quote(column.name)}"
+
+    def names(self, columns: Iterable[Column], alias: str = "") -> str:
+        return ", ".join(f"{alias}{self.quote(column.name)}" for column in columns)
+
+    def newest_first(self, head: Head) -> str:
+        """The order in which a key's rows compete, for rows under the alias `r`."""
+        assert head.dedupe
+        order = []
+        if head.dedupe.by:
+            column = by_name(head.columns)[head.dedupe.by.lower()]
+            value = self.sortable(column)
+            if column.type == types.FLOAT64:  # the engines disagree on where NaN sorts
+                order.append(f"{self.is_nan(value)} ASC NULLS LAST")
+            order.append(f"{value} {'DESC' if head.dedupe.highest else 'ASC'} NULLS LAST")
+        modified = f"SUBSTR(r._unit_id, 1, {UNIT_ID_TIME_WIDTH})"
+        age = ("r._source_date", modified, "r._source", "r._unit_id", "r._source_row")
+        return ", ".join([*order, *(f"{part} DESC" for part in age)])
+
+    def winners(self, rows: str, head: Head, where: str = "TRUE") -> str:
+        """One row for each key of the table `rows`."""
+        assert head.dedupe
+        key = ", ".join(f"r.{self.quote(name)}" for name in head.dedupe.key)
+        return (
+            f"SELECT {self.names((*head.columns, *PROVENANCE), 'r.')} FROM {rows} AS r "
+            f"WHERE {where} "
+            f"QUALIFY ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {self.newest_first(head)}) = 1"
+        )
+
+    def row_changes(self, commit: "Commit", staged: Staged, refill: bool) -> Iterator[str]:
+        """The statements that bring a table's rows, rejects and dedupe table up to date.
+
+        `refill` rebuilds the dedupe table whole; otherwise only the keys that changed are touched.
+        """
+        head, name = commit.head, commit.name
+        rows = self.table(name.rows(bool(head.dedupe)))
+        removed = self.of_units(commit.removed, staged.removed_ids) if commit.removed else None
+        keeps_table = head.dedupe is not None and head.dedupe.as_table
+        by_key = keeps_table and not refill and (removed or staged.rows)
+        if by_key:
+            assert head.dedupe
+            key = ", ".join(f"r.{self.quote(column)}" for column in head.dedupe.key)
+            arriving = [f"SELECT {key} FROM ({staged.rows}) AS r"] if staged.rows else []
+            leaving = [f"SELECT {key} FROM {rows} AS r WHERE {removed}"] if removed else []
+            touched = " UNION ALL ".join(arriving + leaving)
+            yield f"CREATE TEMP TABLE {_TOUCHED} AS SELECT DISTINCT * FROM ({touched})"
+        if commit.rewrite or removed:
+            yield f"DELETE FROM {rows} WHERE {'TRUE' if commit.rewrite else removed}"
+        if staged.rows:
+            yield f"INSERT INTO {rows} ({self.names(commit.columns)}) {staged.rows}"
+        if keeps_table and (refill or by_key):
+            assert head.dedupe
+            where = self.has_key_in("r", head.dedupe.key, _TOUCHED) if by_key else "TRUE"
+            yield f"DELETE FROM {self.table(name)} AS r WHERE {where}"
+            yield (
+                f"INSERT INTO {self.table(name)} ({self.names(commit.columns)}) "
+                f"{self.winners(rows, head, where)}"
+            )
+        if head.has_rejects:
+            yield from self._reject_changes(commit, staged, removed)
+
+    def _reject_changes(
+        self, commit: "Commit", staged: Staged, removed: str | None
+    ) -> Iterator[str]:
+        rejects = self.table(commit.name.rejects)
+        if commit.before.head is None:
+            yield f"DELETE FROM {rejects} WHERE TRUE"
+        elif any(entry.rejected for entry in commit.removed):
+            yield f"DELETE FROM {rejects} WHERE {removed}"
+        if commit.scrub_rejects:
+            yield f"UPDATE {rejects} SET {self.quote('value')} = NULL WHERE TRUE"
+        if staged.rejects:
+            yield f"INSERT INTO {rejects} ({self.names(REJECTS)}) {staged.rejects}"
+
+    def of_units(self, units: Sequence[Entry], ids: str) -> str:
+        """The constant bounds let either engine skip the other days' data."""
+        days = [unit.day for unit in units]
+        bounds = f"_source_date BETWEEN DATE '{min(days)}' AND DATE '{max(days)}'"
+        return f"{bounds} AND _unit_id IN ({ids})"
+
+    def select(self, table: TableName, columns: Schema, where: str) -> str:
+        return f"SELECT {self.names(columns, 'r.')} FROM {self.table(table)} AS r WHERE {where}"
+
+    def count(self, table: TableName) -> str:
+        return f"SELECT COUNT(*) FROM {self.table(table)}"
+
+    def count_by_unit(self, table: TableName) -> str:
+        return f"SELECT _unit_id, COUNT(*) FROM {self.table(table)} GROUP BY _unit_id"
+
+    def count_keys(self, table: TableName, key: Sequence[str]) -> str:
+        """The number of distinct keys, and of rows."""
+        columns = ", ".join(f"r.{self.quote(name)}" for name in key)
+        groups = f"SELECT COUNT(*) AS n FROM {self.table(table)} AS r GROUP BY {columns}"
+        return f"SELECT COUNT(*), COALESCE(SUM(n), 0) FROM ({groups})"

@@ -1,0 +1,3 @@
+# For Dagster's own commands. It serves the project whose folder is in BQP_DIR.
+load_from:
+  - python_module: bq_platform.definitions
