@@ -1,0 +1,15 @@
+"""The scripts that are timed, one a contender, and the table that they all load.
+
+Each runs in a folder of its own as `python -m benchmarks.contenders.<name> TASK SOURCE`. This
+module is imported on their time, so it imports nothing.
+"""
+
+DATABASE = "warehouse.duckdb"
+DATASET = "ads"
+NAME = "costs"
+TABLE = f"{DATASET}.{NAME}"
+KEY = ("dt", "network", "currency", "platform")
+
+# Tasks
+PARQUET = "parquet"  # every row of every file
+KEYED_PARQUET = "keyed-parquet"  # the row with the highest cost for each key

@@ -1,0 +1,112 @@
+"""Seeded source data, written once and then found in a cache folder."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from dataclasses import astuple, dataclass, replace
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_VERSION = 1  # raise it when a generator changes, so that cached data is not reused
+_SEED = 20240101
+_FIRST_DAY = date(2022, 1, 1)
+_ROW_GROUP_ROWS = 1_000_000  # about what Arrow writes unless told otherwise
+_LABELS = {
+    "network": [f"network_{number:02}" for number in range(10)],
+    "currency": ["USD", "EUR", "GBP", "PLN", "JPY"],
+    "platform": ["android", "ios", "web", "tv"],
+}
+
+
+@dataclass(frozen=True)
+class Dataset(ABC):
+    """The fields of a subclass settle its content, and so name its place in the cache."""
+
+    @abstractmethod
+    def scaled(self, factor: float) -> Self: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def write(self, folder: Path) -> None: ...
+
+    def add_file(self, folder: Path) -> None:
+        """Writes the file that would arrive next."""
+        raise NotImplementedError(f"{type(self).__name__} has no next file")
+
+    def cached(self, cache: Path) -> Path:
+        folder = cache / "-".join(map(str, (type(self).__name__, _VERSION, *astuple(self))))
+        if not folder.exists():
+            # Renamed into place, so that an interrupted run leaves no half a dataset.
+            with tempfile.TemporaryDirectory(dir=cache) as scratch:
+                draft = Path(scratch, "draft")
+                self.write(draft)
+                draft.rename(folder)
+        return folder
+
+
+@dataclass(frozen=True)
+class CostFiles(Dataset):
+    """Advertising costs as `<day>/<number>.parquet`.
+
+    The share `repeats` of each file's rows has a key that this file or an earlier one also has.
+    """
+
+    files: int
+    rows: int
+    files_a_day: int
+    repeats: float = 0.0
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, files=max(1, round(self.files * factor)))
+
+    def describe(self) -> str:
+        return f"{self.files:,} Parquet files × {self.rows:,} rows"
+
+    def write(self, folder: Path) -> None:
+        for number in range(self.files):
+            pq.write_table(self._table(number), self._place(folder, number))
+
+    def add_file(self, folder: Path) -> None:
+        pq.write_table(self._table(self.files), self._place(folder, self.files))
+
+    def _place(self, folder: Path, number: int) -> Path:
+        day = folder / str(_FIRST_DAY + timedelta(days=number // self.files_a_day))
+        day.mkdir(parents=True, exist_ok=True)
+        return day / f"{number:06}.parquet"
+
+    def _table(self, number: int) -> pa.Table:
+        random = np.random.default_rng([_SEED, number])
+        repeated = round(self.rows * self.repeats)
+        fresh = self.rows - repeated
+        end = (number + 1) * fresh
+        keys = np.concatenate([np.arange(end - fresh, end), random.integers(end, size=repeated)])
+        random.shuffle(keys)
+        labels = {}
+        for name, values in _LABELS.items():  # a key's digits pick its labels, the rest its minute
+            keys, digit = np.divmod(keys, len(values))
+            labels[name] = pa.array(values).take(digit)
+        times = np.datetime64(_FIRST_DAY, "us") + keys.astype("timedelta64[m]")
+        cents = random.integers(1, 100_000, size=self.rows)
+        return pa.table({"dt": times, **labels, "cost": cents / 100})
+
+
+@dataclass(frozen=True)
+class OneCostFile(CostFiles):
+    """The rows of `CostFiles`, all in one file."""
+
+    def describe(self) -> str:
+        return f"one Parquet file of {self.files * self.rows:,} rows"
+
+    def write(self, folder: Path) -> None:
+        numbers = range(self.files)
+        step = max(1, _ROW_GROUP_ROWS // self.rows)
+        with pq.ParquetWriter(self._place(folder, 0), self._table(0).schema) as writer:
+            for first in numbers[::step]:
+                group = [self._table(number) for number in numbers[first : first + step]]
+                writer.write_table(pa.concat_tables(group))
