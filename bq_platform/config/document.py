@@ -1,6 +1,5 @@
 """A YAML file as plain data that remembers the line of every key."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -82,16 +81,6 @@ class Document:
         return merged | own
 
 
-def _scalar(node: yaml.Node) -> Any:
-    """Only plain spellings get a type, so `no`, `on`, `007` and `12:30` stay text."""
-    text = str(node.value)
-    kind = node.tag.rpartition(":")[2]
-    if kind == "null" and text != "NULL":
-        return None
-    if kind == "bool" and text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    if kind == "int" and re.fullmatch(r"0|-?[1-9]\d*", text):
-        return int(text)
-    if kind == "float" and re.fullmatch(r"-?\d+\.\d+", text):
-        return float(text)
-    return text
+def _scalar(node: yaml.Node) -> str | None:
+    """Values stay text, so `no`, `007` and `1.10` mean what they say. The models type them."""
+    return None if node.tag.endswith(":null") and node.value != "NULL" else str(node.value)

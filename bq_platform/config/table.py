@@ -37,7 +37,7 @@ def _declared_type(text: object) -> ColumnType:
 
 class ColumnConfig(Model):
     type: Annotated[ColumnType, PlainValidator(_declared_type), PlainSerializer(str)] = types.STRING
-    from_: str | None = Field(None, alias="from", coerce_numbers_to_str=True)
+    from_: str | None = Field(None, alias="from")
     required: bool = False
     optional: bool = False
     mask: Literal["drop", "hash"] | None = None
@@ -83,7 +83,7 @@ class TableOptions(Model):
     start: date = date(2024, 1, 1)
     timezone: str = "UTC"
     transform: str | None = None
-    mask_key: SecretStr | None = Field(None, coerce_numbers_to_str=True)
+    mask_key: SecretStr | None = None
 
     @property
     def zone(self) -> tzinfo:

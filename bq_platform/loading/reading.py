@@ -4,7 +4,9 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain, groupby, islice
 
 from bq_platform.errors import BadDataError, ReadError, counted
 from bq_platform.ledger import Entry
@@ -16,9 +18,11 @@ from bq_platform.schema.columns import Schema, merge
 from bq_platform.schema.conform import Conformer, align
 
 _UNIT_MEMORY_BYTES = 16 << 20
-# Below this, a unit's time is mostly Python's, and a second thread would only fight for it.
-_WORTH_A_THREAD_BYTES = 64 << 10
 _MAX_THREADS = 4
+# Conforming costs much the same for a hundred rows as for ten thousand, so small units share it.
+_SMALL_UNIT_BYTES = 64 << 10
+_SMALL_UNIT_ROWS = 4096
+_GROUP_UNITS = 64
 
 
 @dataclass
@@ -43,43 +47,88 @@ class Outcome:
 def read_units(job: Job, units: Sequence[Entry]) -> Iterator[Outcome]:
     """One outcome for each unit, in order."""
     conformer = Conformer(job.table)
-    threads = min(_MAX_THREADS, os.cpu_count() or 1, len(units))
-    is_small = sum(unit.size for unit in units) < _WORTH_A_THREAD_BYTES * len(units)
-    if threads < 2 or is_small or job.transform:  # a user's function need not be thread-safe
-        yield from (_read(job, conformer, unit) for unit in units)
+    groups = _groups(units)
+    threads = min(_MAX_THREADS, os.cpu_count() or 1, len(groups))
+    if threads < 2 or job.transform:  # a user's function need not be thread-safe
+        for group in groups:
+            yield from _read_group(job, conformer, group)
         return
     pool = ThreadPoolExecutor(threads, thread_name_prefix="bqp-read")
-    ahead: deque[Future[Outcome]] = deque()
+    ahead: deque[Future[list[Outcome]]] = deque()
     try:
-        for unit in units:
-            ahead.append(pool.submit(_read, job, conformer, unit))
+        for group in groups:
+            ahead.append(pool.submit(_read_group, job, conformer, group))
             if len(ahead) > threads:
-                yield ahead.popleft().result()
+                yield from ahead.popleft().result()
         while ahead:
-            yield ahead.popleft().result()
+            yield from ahead.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        for future in ahead:
-            if not future.cancelled() and not future.exception():
-                future.result().close()
 
 
 def check_fits(spool: Spool, schema: Schema) -> None:
     """Raises if a column that has been widened would change one of the spooled values."""
-    for _, table in spool:
+    for _, table, _ in spool:
         align(table, schema)
 
 
-def _read(job: Job, conform: Conformer, unit: Entry) -> Outcome:
-    outcome = Outcome(unit.checksum)
+def _groups(units: Sequence[Entry]) -> list[list[Entry]]:
+    groups: list[list[Entry]] = []
+    for is_small, run in groupby(units, key=lambda unit: 0 < unit.size <= _SMALL_UNIT_BYTES):
+        alike, size = list(run), _GROUP_UNITS if is_small else 1
+        groups += (alike[start : start + size] for start in range(0, len(alike), size))
+    return groups
+
+
+def _read_group(job: Job, conform: Conformer, units: list[Entry]) -> list[Outcome]:
+    outcomes = [Outcome(unit.checksum) for unit in units]
+    waiting: list[tuple[Outcome, Batch]] = []
+    for unit, outcome in zip(units, outcomes, strict=True):
+        with _noting_errors(outcome):
+            with job.source.read(unit) as reading:
+                outcome.checksum = reading.checksum
+                batches = _counting(reading.batches, outcome)
+                first = list(islice(batches, 2 if len(units) > 1 and not job.transform else 0))
+                shares = len(first) == 1 and not first[0].unreadable
+                shares = shares and first[0].records <= _SMALL_UNIT_ROWS
+                if not shares:
+                    _conform_all(job, conform, chain(first, batches), outcome)
+            if shares:
+                waiting.append((outcome, first[0]))
+    for _, run in groupby(waiting, key=lambda pair: (pair[1].rows.schema, pair[1].place)):
+        alike = list(run)
+        if not _conform_together(conform, alike):
+            for outcome, batch in alike:
+                with _noting_errors(outcome):
+                    _conform_all(job, conform, iter([batch]), outcome)
+    return outcomes
+
+
+def _conform_together(conform: Conformer, units: list[tuple[Outcome, Batch]]) -> bool:
+    """False, with nothing changed, if any of the units has a fault."""
+    batches = [batch for _, batch in units]
     try:
-        with job.source.read(unit) as reading:
-            outcome.checksum = reading.checksum
-            _conform_all(job, conform, _counting(reading.batches, outcome), outcome)
+        result = conform(Batch.joined(batches))
+    except BadDataError:
+        return False
+    if result.rejects:
+        return False
+    start, row_size = 0, result.rows.get_total_buffer_size() // max(result.rows.num_rows, 1)
+    for outcome, batch in units:
+        outcome.schema, outcome.loaded = result.schema, batch.records
+        outcome.rows.append(result.rows.slice(start, batch.records), size=row_size * batch.records)
+        start += batch.records
+    assert start == result.rows.num_rows, "every row is accounted for"
+    return True
+
+
+@contextmanager
+def _noting_errors(outcome: Outcome) -> Iterator[None]:
+    try:
+        yield
     except (BadDataError, ReadError) as error:
         outcome.close()
-        outcome.error = error
-    return outcome
+        outcome.error = error.with_traceback(None)
 
 
 def _counting(batches: Iterable[Batch], outcome: Outcome) -> Iterator[Batch]:
@@ -111,5 +160,4 @@ def _conform_all(job: Job, conform: Conformer, batches: Iterator[Batch], outcome
         outcome.rejected += len(result.rejects)
     if widened:
         check_fits(outcome.rows, outcome.schema)
-    if outcome.loaded + outcome.rejected != expected:
-        raise AssertionError(f"{expected} rows were read, and not all of them are accounted for")
+    assert outcome.loaded + outcome.rejected == expected, "every row is accounted for"

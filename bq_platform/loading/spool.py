@@ -19,12 +19,18 @@ class _OnDisk(NamedTuple):
     length: int
 
 
+class _Item(NamedTuple):
+    unit: Entry | None
+    rows: "pa.Table | _OnDisk"
+    size: int
+
+
 class Spool:
     """The file has no name, so even a killed process leaves nothing behind."""
 
     def __init__(self, memory_bytes: int) -> None:
         self._limit = memory_bytes
-        self._items: list[tuple[Entry | None, pa.Table | _OnDisk]] = []
+        self._items: list[_Item] = []
         self._file: IO[bytes] | None = None
         self._in_memory = 0
         self.size = 0
@@ -32,37 +38,38 @@ class Spool:
     def __bool__(self) -> bool:
         return bool(self._items)
 
-    def append(self, table: pa.Table, unit: Entry | None = None) -> None:
+    def append(self, table: pa.Table, unit: Entry | None = None, size: int | None = None) -> None:
+        """`size` is for a slice, which is smaller than the buffers that it shares."""
         if not table.num_rows:
             return
-        size = table.get_total_buffer_size()
+        size = table.get_total_buffer_size() if size is None else size
         self.size += size
         if self._in_memory + size <= self._limit:
             self._in_memory += size
-            self._items.append((unit, table))
+            self._items.append(_Item(unit, table, size))
             return
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema, options=_WRITE_OPTIONS) as writer:
             writer.write_table(table)
-        self._items.append((unit, self._write(sink.getvalue())))
+        self._items.append(_Item(unit, self._write(sink.getvalue()), size))
 
     def absorb(self, other: "Spool", unit: Entry | None) -> None:
         """Take over another spool's rows, as those of `unit`."""
         if self._file is None:
             self._file, other._file = other._file, None
-        for _, item in other._items:
-            if not isinstance(item, _OnDisk):
-                other.size -= item.get_total_buffer_size()
-                self.append(item, unit)
+        for _, rows, size in other._items:
+            if isinstance(rows, _OnDisk):
+                place = self._write(other._read(rows)) if other._file else rows
+                self._items.append(_Item(unit, place, size))
+                self.size += size
             else:
-                self._items.append((unit, self._write(other._read(item)) if other._file else item))
-        self.size += other.size
+                self.append(rows, unit, size)
         other.close()
 
-    def __iter__(self) -> Iterator[tuple[Entry | None, pa.Table]]:
-        for unit, item in self._items:
-            on_disk = isinstance(item, _OnDisk)
-            yield unit, pa.ipc.open_stream(self._read(item)).read_all() if on_disk else item
+    def __iter__(self) -> Iterator[tuple[Entry | None, pa.Table, int]]:
+        for unit, rows, size in self._items:
+            on_disk = isinstance(rows, _OnDisk)
+            yield unit, pa.ipc.open_stream(self._read(rows)).read_all() if on_disk else rows, size
 
     def close(self) -> None:
         self._items = []

@@ -45,7 +45,7 @@ def _groups(spool: Spool) -> Iterator[tuple[list[Entry], list[pa.Table]]]:
     units: list[Entry] = []
     tables: list[pa.Table] = []
     count = size = 0
-    for unit, table in spool:
+    for unit, table, table_size in spool:
         if tables and (
             count >= _GROUP_ROWS or size >= _GROUP_BYTES or table.schema != tables[0].schema
         ):
@@ -54,7 +54,7 @@ def _groups(spool: Spool) -> Iterator[tuple[list[Entry], list[pa.Table]]]:
         units += filter(None, [unit])
         tables.append(table)
         count += table.num_rows
-        size += table.get_total_buffer_size()
+        size += table_size
     if tables:
         yield units, tables
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from bq_platform.config import types
 from bq_platform.config.types import Array, ColumnType, Range, Struct
 from bq_platform.errors import BadDataError
+from bq_platform.schema import arrays
 from bq_platform.schema.columns import Column, wrapper
 from bq_platform.schema.names import legal_names
 
@@ -63,11 +64,9 @@ def is_list(type_: pa.DataType) -> bool:
 def elements(values: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The elements of all of a list array's lists, and each list's length (NULL for NULL)."""
     if pa.types.is_map(values.type):
-        pair = pa.struct([values.type.key_field, values.type.item_field])
-        values = values.cast(pa.list_(pair))
-        flat = values.flatten()
-        flat = pa.StructArray.from_arrays(flat.flatten(), names=["key", "value"])
-        return flat, pc.list_value_length(values)
+        pairs = pa.StructArray.from_arrays(values.values.flatten(), names=["key", "value"])
+        lists = pa.ListArray.from_arrays(arrays.numbers(values.offsets, pa.int32()), pairs)
+        values = lists.take(arrays.only_where(pc.is_valid(values), pa.arange(0, len(values))))
     return values.flatten(), pc.list_value_length(values)
 
 

@@ -37,6 +37,16 @@ class Batch:
     lines: pa.Array | None = None
     unreadable: Sequence[BadRow] = ()
 
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Batches of one schema, none with unreadable rows."""
+        lines = [batch.lines for batch in batches if batch.lines is not None]
+        return cls(
+            pa.concat_tables([batch.rows for batch in batches]),
+            pa.concat_arrays([batch.numbers for batch in batches]),
+            pa.concat_arrays(lines) if lines else None,
+        )
+
     @property
     def records(self) -> int:
         return int(self.rows.num_rows) + len(self.unreadable)

@@ -68,6 +68,10 @@ def _translate(statement: exp.Expr, schemas: Mapping[TableName, Schema]) -> str:
     for type_ in statement.find_all(exp.DataType):
         if type_.is_type("decimal") and not type_.expressions:
             type_.replace(exp.DataType.build("DECIMAL(38, 9)"))
+    for number in list(statement.find_all(exp.Literal)):
+        # 1.5 is a FLOAT64 to BigQuery, and a decimal to DuckDB.
+        if number.is_number and not number.is_int and not isinstance(number.parent, exp.Cast):
+            number.replace(exp.cast(exp.Literal.string(number.this), "DOUBLE"))
     try:
         return statement.sql("duckdb", identify=True, unsupported_level=ErrorLevel.RAISE)
     except SqlglotError as error:

@@ -1,7 +1,8 @@
 """DuckDB as a warehouse. Its DDL is transactional, so a whole commit is one transaction."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,10 +49,16 @@ class DuckDBWarehouse(Warehouse):
     def commit(self, commit: Commit) -> dict[TableName, Kind]:
         with self._connect(write=True) as connection:
             # Rows carry their own position, and without this DuckDB writes on one thread.
-            connection.execute("SET preserve_insertion_order = false; BEGIN")
-            objects = _Transaction(connection, commit).run()
-            connection.execute("COMMIT")
-        return objects
+            connection.execute("SET preserve_insertion_order = false")
+            # Left alone, DuckDB keeps all that it writes in memory, up to most of the machine's.
+            connection.execute(f"SET memory_limit = '{_commit_memory(commit)}MiB'")
+            try:
+                return _Transaction(connection, commit).run()
+            except duckdb.OutOfMemoryException:
+                with suppress(duckdb.TransactionException):  # it may have rolled back already
+                    connection.execute("ROLLBACK")
+                connection.execute("RESET memory_limit")
+                return _Transaction(connection, commit).run()
 
     def read(
         self, table: TableName, columns: Schema, units: Sequence[Entry] | None = None
@@ -80,6 +87,13 @@ class DuckDBWarehouse(Warehouse):
         from bq_platform.warehouse.duckdb.query import run_query
 
         return run_query(googlesql, self._connect, self.stored)
+
+
+def _commit_memory(commit: Commit) -> int:
+    """In MiB: each thread fills a block of rows for each column before it writes them."""
+    threads = os.cpu_count() or 1
+    keeps_table = commit.head.dedupe is not None and commit.head.dedupe.as_table
+    return 64 + threads * (4 * len(commit.columns) + 128 * keeps_table)
 
 
 def _mark(name: TableName) -> str:
@@ -113,6 +127,7 @@ class _Transaction:
 
     def run(self) -> dict[TableName, Kind]:
         commit = self._commit
+        self._run("BEGIN")
         self._claim_ledger()
         self._shape_rows()
         refill = self._shape_dedupe()
@@ -129,6 +144,7 @@ class _Transaction:
         except duckdb.Error as error:
             raise next((s.error for s in self._streams if s.error), error) from None
         self._write_ledger()
+        self._run("COMMIT")
         return self._objects
 
     def _claim_ledger(self) -> None:

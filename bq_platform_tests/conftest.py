@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from bq_platform_tests.rig import isolation
+from bq_platform_tests.rig.sandbox import Sandbox
+
+isolation.enforce()
+settings.register_profile(
+    "seeded",
+    derandomize=not os.environ.get("BQP_RANDOM_TESTS"),
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def local(tmp_path):
+    """A project on DuckDB."""
+    return Sandbox(tmp_path)
+
+
+@pytest.fixture(params=["duckdb"])
+def new_project(request, tmp_path_factory):
+    """Makes projects on each warehouse in turn."""
+    return lambda: Sandbox(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture
+def project(new_project):
+    """A project on each warehouse in turn."""
+    return new_project()
+
+
+@pytest.fixture
+def public_data():
+    """Public files with known answers. They are not ours to ship, so they live outside."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("BQP_PUBLIC_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("set BQP_PUBLIC_DATA to a folder of the public test files")
+    return folder

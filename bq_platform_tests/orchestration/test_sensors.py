@@ -1,0 +1,124 @@
+import time
+
+import dagster as dg
+import pandas as pd
+import pytest
+
+from bq_platform.orchestration import sensors
+from bq_platform.orchestration.partitions import RANGE_END_TAG, RANGE_START_TAG, daily
+from bq_platform.sources.files.local import LocalStore
+from bq_platform_tests.rig.dagster import Ticker
+
+URL = "data/{date}/*.csv"
+
+
+@pytest.fixture
+def instance():
+    with dg.instance_for_test() as instance:
+        yield instance
+
+
+def days(request):
+    return request.partition_key or (request.tags[RANGE_START_TAG], request.tags[RANGE_END_TAG])
+
+
+def test_one_run_for_each_range_of_days_and_then_none(project, instance):
+    project.declare(URL, key="k")
+    for day in ("01", "02", "03", "09"):
+        project.write(f"2024-03-{day}/a.csv", f"k\n{day}\n")
+    requests = Ticker(project, instance).tick().run_requests
+    assert list(map(days, requests)) == [("2024-03-01", "2024-03-03"), "2024-03-09"]
+    ticker = Ticker(project, instance)
+    assert [result.success for result in ticker.run()] == [True, True]
+    assert project.values("k") == ["01", "02", "03", "09"]
+    idle = ticker.tick()
+    assert (idle.run_requests, idle.asset_events) == ([], [])
+    assert Ticker(project, instance).tick().run_requests == []  # with its cursor lost
+
+
+def test_a_held_file_is_left_alone_until_it_or_the_configuration_changes(local, instance):
+    local.declare(URL, columns={"n": "INT64"}).write("2024-03-01/a.csv", "n\nx\n")
+    ticker = Ticker(local, instance)
+    assert [len(ticker.run()), len(ticker.run())] == [1, 0]
+    local.write("2024-03-01/a.csv", "n\ny\n")
+    assert [len(ticker.run()), len(ticker.run())] == [1, 0]
+    local.change(columns={"n": "STRING"})
+    assert [len(ticker.run()), len(ticker.run())] == [1, 0]
+    assert local.values("n") == ["y"]
+
+
+def test_a_failed_run_is_tried_again_after_a_pause(local, instance, monkeypatch):
+    local.declare(URL).write("2024-03-01/a.csv", "n\n1\n")
+    ticker = Ticker(local, instance)
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStore, "open", lambda *_: 1 / 0)
+        patch.setattr(sensors, "FIRST_RETRY_SECONDS", 600)
+        assert [result.success for result in ticker.run()] == [False]
+        assert "Trying again in" in ticker.tick().skip_message
+    monkeypatch.setattr(sensors, "FIRST_RETRY_SECONDS", 0)
+    assert [result.success for result in ticker.run()] == [True]
+    assert local.values("n") == ["1"]
+
+
+def test_a_slow_listing_is_left_to_a_run(local, instance, monkeypatch):
+    local.declare(URL).write("2024-03-01/a.csv", "n\n1\n")
+    real = LocalStore.list
+    monkeypatch.setattr(sensors, "LISTING_SECONDS", 0.01)
+    monkeypatch.setattr(LocalStore, "list", lambda *arguments: time.sleep(1) or real(*arguments))
+    assert [result.success for result in Ticker(local, instance).run()] == [True]
+    assert local.values("n") == ["1"]
+
+
+def test_a_load_by_the_command_line_is_shown_once(local, instance):
+    local.declare(URL, key="k").write("2024-03-01/a.csv", "k\n1\n")
+    local.load()
+    ticker = Ticker(local, instance)
+    data = ticker.tick()
+    shown = [(event.asset_key.path[1], event.partition) for event in data.asset_events]
+    assert (data.run_requests, shown) == ([], [("t_raw", "2024-03-01"), ("t", None)])
+    assert ticker.tick().asset_events == []
+
+
+def test_a_blocked_deletion_is_reported_by_one_run(local, instance):
+    local.declare(URL, {"on_delete": "remove"}).write("2024-03-01/a.csv", "k\n1\n")
+    ticker = Ticker(local, instance)
+    ticker.run()
+    local.delete("2024-03-01/a.csv")
+    (result,) = ticker.run()
+    assert [c.check_name for c in result.get_asset_check_evaluations() if not c.passed] == [
+        "held_files"
+    ]
+    assert "--allow-deletes" in ticker.tick().skip_message
+
+
+def test_a_cron_line_says_when_to_look(local, instance):
+    ticker = Ticker(local.declare(URL, every="0 0 29 2 *"), instance)
+    ticker.run()
+    ticker.tick()
+    local.write("2024-03-01/a.csv", "k\n1\n")
+    assert "The next look is at" in ticker.tick().skip_message
+
+
+def test_users_assets_downstream_are_refreshed(local, instance):
+    local.declare(URL, key="k")
+    seen = []
+
+    @dg.asset(ins={"rows": dg.AssetIn(["ds", "t"])})
+    def total(rows: pd.DataFrame) -> None:
+        seen.append(("total", len(rows)))
+
+    partitions = daily(local.table())
+
+    @dg.asset(ins={"rows": dg.AssetIn(["ds", "t_raw"])}, partitions_def=partitions)
+    def by_day(context, rows: pd.DataFrame) -> None:
+        seen.append((context.partition_key, len(rows)))
+
+    ticker = Ticker(local, instance, [total, by_day])
+    local.write("2024-03-01/a.csv", "k\n1\n")
+    local.write("2024-03-02/a.csv", "k\n2\n3\n")
+    ticker.run()
+    assert set(seen) == {("2024-03-01", 1), ("total", 1), ("2024-03-02", 2), ("total", 3)}
+    local.write("2024-03-03/a.csv", "k\n4\n")
+    local.load()
+    ticker.run()
+    assert ("total", 4) in seen

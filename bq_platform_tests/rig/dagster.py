@@ -1,0 +1,89 @@
+"""Dagster, in this process and as `bqp dev`."""
+
+import json
+from contextlib import contextmanager
+from urllib.request import Request, urlopen
+
+import dagster as dg
+
+from bq_platform import build_definitions
+from bq_platform.orchestration.partitions import RANGE_END_TAG, RANGE_START_TAG
+from bq_platform_tests.rig.processes import free_port, serving, wait_for
+from bq_platform_tests.rig.sandbox import BQP
+
+
+def materialize(project, first=None, last=None, extra=(), **options):
+    definitions = build_definitions(project.root)
+    tags = {RANGE_START_TAG: first, RANGE_END_TAG: last} if last else None
+    return dg.materialize(
+        [*definitions.assets, *extra],
+        resources=definitions.resources,
+        partition_key=None if last else first,
+        tags=tags,
+        **options,
+    )
+
+
+class Ticker:
+    """Evaluates a project's sensor and carries out its requests, as the daemon would."""
+
+    def __init__(self, project, instance, extra=()):
+        self.project, self.instance, self.extra = project, instance, list(extra)
+        self.cursor = None
+
+    def tick(self):
+        own = build_definitions(self.project.root)
+        self.definitions = dg.Definitions.merge(own, dg.Definitions(assets=self.extra))
+        with dg.build_sensor_context(
+            self.instance, self.cursor, definitions=self.definitions, resources=own.resources
+        ) as context:
+            data = own.sensors[0].evaluate_tick(context)
+        self.cursor = data.cursor
+        return data
+
+    def run(self):
+        """Returns the results of the runs that one tick requests."""
+        return [
+            self.definitions.resolve_implicit_global_asset_job_def().execute_in_process(
+                asset_selection=request.asset_selection,
+                tags=request.tags,
+                instance=self.instance,
+                raise_on_error=False,
+            )
+            for request in self.tick().run_requests
+        ]
+
+
+@contextmanager
+def dev_server(project):
+    """Yields a function that sends GraphQL to a real `bqp dev`."""
+    port = free_port()
+
+    def graphql(query, **variables):
+        body = json.dumps({"query": query, "variables": variables}).encode()
+        request = Request(
+            f"http://127.0.0.1:{port}/graphql", body, {"Content-Type": "application/json"}
+        )
+        with urlopen(request) as reply:
+            return json.load(reply)["data"]
+
+    with serving(
+        [*BQP, "dev", "--port", str(port)], port, project.root / "dev.log", cwd=project.root
+    ):
+        wait_for(lambda: graphql("{assetNodes {id}}")["assetNodes"], 60, "the definitions")
+        yield graphql
+
+
+def runs(graphql):
+    """Oldest first."""
+    query = "{runsOrError {... on Runs {results {id status tags {key value}}}}}"
+    return graphql(query)["runsOrError"]["results"][::-1]
+
+
+def wait_until_idle(graphql, at_least=1, seconds=90):
+    def finished():
+        found = runs(graphql)
+        done = all(run["status"] in ("SUCCESS", "FAILURE") for run in found)
+        return found if done and len(found) >= at_least else None
+
+    return wait_for(finished, seconds, "the runs to end")
