@@ -58,7 +58,7 @@ def is_bytes(type_: pa.DataType) -> bool:
 
 def is_list(type_: pa.DataType) -> bool:
     kinds = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType)
-    return isinstance(type_, (*kinds, pa.LargeListViewType))  # a map is a ListType too
+    return isinstance(type_, (*kinds, pa.LargeListViewType, pa.MapType))
 
 
 def elements(values: pa.Array) -> tuple[pa.Array, pa.Array]:
