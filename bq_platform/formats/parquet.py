@@ -121,9 +121,9 @@ def _differing(micros: pa.Array, nanos: pa.Array) -> list[int]:
     if pa.types.is_timestamp(micros.type):
         ticks = micros.view(pa.int64())
         gap = pc.subtract(nanos.view(pa.int64()), pc.multiply(ticks, arrays.integer(1000)))
-        # A larger gap means a year so far out that the range check will name it.
-        small = pc.less(pc.abs(gap), arrays.integer(1000))
-        return arrays.positions(pc.and_(pc.not_equal(gap, arrays.integer(0)), small))
+        # A year beyond BigQuery's is left for the range check to name.
+        in_range = pc.less(pc.abs(ticks), arrays.integer(2**58))
+        return arrays.positions(pc.and_(pc.not_equal(gap, arrays.integer(0)), in_range))
     if is_list(micros.type):
         owners = pc.list_parent_indices(micros).to_pylist()
         return [owners[at] for at in _differing(elements(micros)[0], elements(nanos)[0])]
