@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
@@ -42,6 +42,21 @@ def expand(text: str, environment: Mapping[str, str]) -> str:
 def fault(message: str, *path: str) -> PydanticCustomError:
     """An error about a key below the model being validated, so that it gets that key's line."""
     return PydanticCustomError("located", "{message}", {"message": message, "path": path})
+
+
+def by_type(choices: Any, data: Any) -> "type[Model]":
+    """The model, in a union of them, that the data's `type` names."""
+    models = {
+        get_args(model.model_fields["type"].annotation)[0]: model
+        for model in get_args(choices) or [choices]
+    }
+    kind = data.get("type") if isinstance(data, dict) else None
+    if not isinstance(kind, str):
+        raise fault(f"`type` is missing. Choose from: {', '.join(models)}.")
+    if kind not in models:
+        raise fault(f"'{kind}' is not valid. {nearest(kind, models)}", "type")
+    chosen: type[Model] = models[kind]
+    return chosen
 
 
 class Model(BaseModel):

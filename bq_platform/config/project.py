@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, PydanticCustomError
 
-from bq_platform.config.base import Model, expand
+from bq_platform.config.base import Model, by_type, expand
+from bq_platform.config.credentials import CredentialsConfig
 from bq_platform.config.document import Document, KeyPath
 from bq_platform.config.names import TableName
 from bq_platform.config.table import DeclaredTable, TableOptions
@@ -23,6 +24,7 @@ _M = TypeVar("_M", bound=Model)
 class _Sections(Model):
     defaults: dict[str, Any] | None = None
     targets: dict[str, Any] | None = None
+    credentials: dict[str, Any] | None = None
     tables: dict[str, Any] | None = None
 
 
@@ -71,6 +73,13 @@ class Project:
     def target(self, name: str | None = None) -> TargetConfig:
         return self._reader.target(self.target_name(name), resolve=True)
 
+    def credentials(self, name: str) -> CredentialsConfig:
+        known = self._reader.credentials
+        if name not in known:
+            raise ConfigError(f"{FILE_NAME} has no credentials '{name}'. {nearest(name, known)}")
+        config: CredentialsConfig = self._reader.typed("credentials", name, resolve=True)
+        return config
+
     def options(self, model: type[_M], own: Mapping[str, Any], owner: str) -> _M:
         """Table options given in code, on top of the defaults that concern any table."""
         shared = {k: v for k, v in self._reader.defaults.items() if k in _DEFAULTS_FOR_CODE}
@@ -94,17 +103,19 @@ class _Reader:
         sections = self.validate(_Sections, document.data or {}, document.message)
         self.defaults = sections.defaults or {}
         self.targets = {LOCAL: {"type": "duckdb"}} | (sections.targets or {})
+        self.credentials = sections.credentials or {}
         self.tables = sections.tables or {}
 
     def check_all(self) -> dict[TableName, DeclaredTable]:
         options = {key: value for key, value in self.defaults.items() if key != "source"}
         self.validate(TableOptions, options, self._under("defaults"))
         problems: list[str] = []
-        for target in self.targets:
-            try:
-                self.target(target)
-            except ConfigError as error:
-                problems.append(str(error))
+        for section in ("targets", "credentials"):
+            for name in getattr(self, section):
+                try:
+                    self.typed(section, name)
+                except ConfigError as error:
+                    problems.append(str(error))
         declared: dict[TableName, DeclaredTable] = {}
         for text in self.tables:
             try:
@@ -113,7 +124,7 @@ class _Reader:
                 problems.append(str(error))
             except ValueError as error:
                 problems.append(self.document.message(("tables", text), str(error)))
-        if problems := problems or self._clashes(declared):
+        if problems := problems or self._clashes(declared) + self._unknown_credentials():
             raise ConfigError("\n".join(dict.fromkeys(problems)))
         return declared
 
@@ -140,8 +151,17 @@ class _Reader:
         return self.validate(DeclaredTable, data, word, resolve=True)
 
     def target(self, name: str, resolve: bool = False) -> TargetConfig:
-        word = self._under("targets", name)
-        return self.validate(TargetConfig, self.targets[name], word, resolve)
+        config: TargetConfig = self.typed("targets", name, resolve)
+        return config
+
+    def typed(self, section: str, name: str, resolve: bool = False) -> Any:
+        """An entry whose `type` chooses its model."""
+        data, word = getattr(self, section)[name], self._under(section, name)
+        try:
+            model = by_type(TargetConfig if section == "targets" else CredentialsConfig, data)
+        except PydanticCustomError as error:
+            raise ConfigError(word((error.context or {})["path"], error.message())) from None
+        return self.validate(model, data, word, resolve)
 
     def validate(
         self,
@@ -169,6 +189,23 @@ class _Reader:
 
     def _under(self, *parents: str) -> Callable[[KeyPath, str], str]:
         return lambda path, text: self.document.message((*parents, *path), text)
+
+    def _unknown_credentials(self) -> list[str]:
+        users: dict[KeyPath, Any] = {("defaults",): self.defaults}
+        users |= {("targets", name): target for name, target in self.targets.items()}
+        for name, table in self.tables.items():
+            users |= {
+                ("tables", name): table,
+                ("tables", name, "source"): (table or {}).get("source"),
+            }
+        return [
+            self.document.message(
+                (*path, "credentials"),
+                f"'{used}' is not under `credentials`. {nearest(used, self.credentials)}",
+            )
+            for path, data in users.items()
+            if (used := (data or {}).get("credentials")) and used not in self.credentials
+        ]
 
     def _clashes(self, declared: Mapping[TableName, DeclaredTable]) -> list[str]:
         owners: dict[str, TableName] = {}

@@ -19,6 +19,7 @@ class FilesConfig(Model):
     on_change: Literal["replace", "append"] = "replace"
     on_delete: Literal["keep", "remove"] = "keep"
     latest: bool = False
+    credentials: str | None = None
     format: FileFormat | None = None
     encoding: str = "utf-8"
     delimiter: str | None = None
@@ -32,7 +33,7 @@ class FilesConfig(Model):
 
     def reading_options(self) -> dict[str, object]:
         """The options that decide which rows a file's bytes give."""
-        finding = {"type", "url", "exclude", "on_change", "on_delete", "latest"}
+        finding = {"type", "url", "exclude", "on_change", "on_delete", "latest", "credentials"}
         return self.model_dump(exclude=finding, exclude_defaults=True)
 
     @field_validator("url")

@@ -1,16 +1,44 @@
 """Where tables are written."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from bq_platform.config.base import Model
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from bq_platform.config.base import VARIABLE, Model
 
 LOCAL = "local"
+
+
+def _bytes(size: object) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGTP])(i?))?B?", str(size), re.IGNORECASE)
+    if not match or not float(match[1]):
+        raise ValueError("write a size, such as 500MB, 100GB or 1TiB")
+    power = " KMGTP".index((match[2] or " ").upper())
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def _project_id(text: str) -> str:
+    if not re.fullmatch(r"([a-z0-9.-]+:)?[a-z][a-z0-9-]*", VARIABLE.sub("x", text)):
+        raise ValueError("write a project's id, such as acme-data, and not its name or number")
+    return text
+
+
+ProjectId = Annotated[str, AfterValidator(_project_id)]
 
 
 class DuckDBTarget(Model):
     type: Literal["duckdb"]
     path: str = "warehouse.duckdb"
-    lock_timeout: float = 30  # seconds to wait for another program to let go of the file
+    lock_timeout: float = Field(30, ge=0)  # seconds to wait for another program to close the file
 
 
-TargetConfig = DuckDBTarget
+class BigQueryTarget(Model):
+    type: Literal["bigquery"]
+    project: ProjectId
+    location: str | None = None
+    credentials: str | None = None
+    max_bytes_billed: Annotated[int, BeforeValidator(_bytes)] = 100 * 1000**3
+
+
+TargetConfig = DuckDBTarget | BigQueryTarget

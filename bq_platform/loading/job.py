@@ -50,7 +50,7 @@ class Job:
     @classmethod
     def declared(cls, project: Project, name: TableName, warehouse: Warehouse) -> "Job":
         table = project.table(name)
-        return cls(name, table, open_source(table, project.root), warehouse, project.root)
+        return cls(name, table, open_source(table, project), warehouse, project.root)
 
     @cached_property
     def transform(self) -> UserFunction | None:

@@ -1,12 +1,11 @@
 """Where rows come from. A source says what changed and reads it; it knows no warehouse."""
 
-from pathlib import Path
-
+from bq_platform.config.project import Project
 from bq_platform.config.table import DeclaredTable
 from bq_platform.sources.base import Source
 
 
-def open_source(table: DeclaredTable, root: Path) -> Source:
+def open_source(table: DeclaredTable, project: Project) -> Source:
     from bq_platform.sources.files.source import FilesSource
 
-    return FilesSource(table.source, table, root)
+    return FilesSource(table.source, table, project)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bq_platform import formats
+from bq_platform.config.project import Project
 from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError, ReadError
@@ -25,11 +26,11 @@ _LAST_SECOND = 253_402_128_000  # late in the year 9999
 
 
 class FilesSource(Source):
-    def __init__(self, options: FilesConfig, table: TableOptions, root: Path) -> None:
+    def __init__(self, options: FilesConfig, table: TableOptions, project: Project) -> None:
         self._options = options
         self._table = table
         self._wanted = spellings(table)
-        self._store, pattern = _open_store(options.url, root)
+        self._store, pattern = _open_store(options, project)
         self._pattern = Pattern(pattern, options.exclude)
         self._listed: dict[str, Listed] = {}
         self._unreadable: dict[str, ReadError] = {}
@@ -155,9 +156,9 @@ def _day_of(modified: int, zone: tzinfo) -> date:
     return datetime.fromtimestamp(min(max(modified, 0) // 10**6, _LAST_SECOND), zone).date()
 
 
-def _open_store(url: str, root: Path) -> tuple[Store, str]:
+def _open_store(options: FilesConfig, project: Project) -> tuple[Store, str]:
     """The store at the URL's fixed part, and the pattern below it."""
-    url = url.removeprefix("file://")
+    url = options.url.removeprefix("file://")
     if "://" in url:
         from bq_platform.sources.files.remote import FsspecStore
 
@@ -168,7 +169,7 @@ def _open_store(url: str, root: Path) -> tuple[Store, str]:
     from bq_platform.sources.files.local import LocalStore
 
     base, pattern = split_url(url)
-    folder = root / Path(base).expanduser()
+    folder = project.root / Path(base).expanduser()
     if (folder / pattern).is_dir():
         return LocalStore(folder / pattern), "**/*"
     return LocalStore(folder), pattern

@@ -1,0 +1,28 @@
+"""The `credentials` section."""
+
+from typing import Literal, Self
+
+from pydantic import Field, SecretStr, model_validator
+
+from bq_platform.config.base import Model, fault
+
+
+class ServiceAccount(Model):
+    type: Literal["service_account"]
+    file: str | None = None
+    json_: SecretStr | None = Field(None, alias="json")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.file is None) == (self.json_ is None):
+            raise fault('give the key either as `file: key.json` or as `json: "${KEY_JSON}"`')
+        return self
+
+
+class OAuth(Model):
+    type: Literal["oauth"]
+    client_file: str
+    token_file: str | None = None
+
+
+CredentialsConfig = ServiceAccount | OAuth
