@@ -7,7 +7,12 @@ UV_VERSION := 0.14.0
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: install demo dev test lint bench lock clean
+# The BigQuery emulator needs another Python and another DuckDB, so it lives apart.
+EMULATOR := .venv-emulator
+EMULATOR_PACKAGES := local-bigquery==0.3.2 duckdb==1.5.5 sqlglot==30.41.0 \
+	$(foreach name,ducklake httpfs spatial,duckdb-extension-$(name)==1.5.5)
+
+.PHONY: install demo dev test emulator lint bench lock clean
 
 install: $(VENV)/.installed
 
@@ -19,7 +24,10 @@ dev: $(VENV)/.installed
 	@$(BIN)/bqp -C demo dev
 
 test: $(VENV)/.installed-dev
+	@$(MAKE) --no-print-directory --silent emulator || echo "Going on without the BigQuery emulator."
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+emulator: $(EMULATOR)/.installed
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -35,9 +43,10 @@ lock: $(UV)
 	$(COMPILE) $(ARGS) pyproject.toml -o requirements/base.txt
 	$(COMPILE) $(ARGS) -c requirements/base.txt --group dev -o requirements/dev.txt
 	$(COMPILE) $(ARGS) -c requirements/base.txt --group bench -o requirements/bench.txt
+	printf '%s\n' $(EMULATOR_PACKAGES) | $(subst 3.11,3.13,$(COMPILE)) $(ARGS) - -o requirements/emulator.txt
 
 clean:
-	rm -rf $(VENV) demo
+	rm -rf $(VENV) $(EMULATOR) demo
 
 $(UV):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
@@ -51,4 +60,14 @@ $(VENV)/.installed: pyproject.toml requirements/base.txt | $(UV)
 
 $(VENV)/.installed-%: requirements/%.txt $(VENV)/.installed
 	$(INSTALL) -r $<
+	@touch $@
+
+# A pyenv shim is on the PATH even when it cannot run. Given a bare version, uv downloads it.
+$(EMULATOR)/.installed: requirements/emulator.txt | $(UV)
+	python=$$(python3.13 -c 'import sys; print(sys.executable)' 2>/dev/null \
+		|| { prefix=$$(pyenv prefix 3.13 2>/dev/null) && echo "$$prefix/bin/python"; } \
+		|| echo "3.13"); \
+	[ "$$python" != 3.13 ] || export UV_MANAGED_PYTHON=1; \
+	$(UV) venv --quiet --clear --no-project --python "$$python" $(EMULATOR)
+	$(UV) pip install --quiet --compile-bytecode --python $(EMULATOR)/bin/python -r $<
 	@touch $@
