@@ -1,6 +1,8 @@
 """Expected failures. Each message names the place, then the remedy; none needs a traceback."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class PlatformError(Exception):
@@ -27,6 +29,21 @@ class UnsettledError(ReadError):
 
 class StalePlanError(PlatformError):
     """Another run committed after this one read the ledger. Nothing was written."""
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO):
+            raise
+        from tempfile import gettempdir
+
+        raise PlatformError(
+            f"rows could not be spooled to {gettempdir()}: {error.strerror}. "
+            "Free some space there, or set TMPDIR to another folder."
+        ) from None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -44,12 +44,22 @@ class Dedupe(msgspec.Struct, frozen=True, omit_defaults=True):
     as_table: bool = False
 
 
+class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a warehouse arranges and presents the rows. It changes none of them."""
+
+    partition_by: str | None = None
+    cluster_by: tuple[str, ...] | None = None
+    description: str = ""
+
+
 class Head(msgspec.Struct, frozen=True, omit_defaults=True):
     """What is true of the table as a whole."""
 
     format: int
     columns: Schema = ()
     dedupe: Dedupe | None = None
+    layout: Layout = Layout()
+    storage: str = ""  # the warehouse's own name for the physical table that has these rows
     has_rejects: bool = False
     settings: str = ""
     units_issued: int = 0
@@ -68,7 +78,12 @@ class Ledger:
     def decode(cls, name: TableName, rows: Iterable[tuple[str, int, str]]) -> "Ledger":
         """From stored (id, version, record) rows."""
         records = {id_: (version, record) for id_, version, record in rows}
-        version, head = records.pop(HEAD_ID, (0, ""))
+        if HEAD_ID not in records:
+            raise ConfigError(
+                f"the ledger {name.ledger} has been emptied, so it is unknown what the table "
+                "holds. Restore it, or drop it and the table to load everything again."
+            )
+        version, head = records.pop(HEAD_ID)
         if not head:
             return cls(version)
         if msgspec.json.decode(head)["format"] > FORMAT_VERSION:

@@ -9,12 +9,12 @@ from bq_platform.config.project import FILE_NAME, Project
 from bq_platform.errors import ConfigError, PlatformError, counted
 from bq_platform.loading import checks
 from bq_platform.loading import status as statuses
-from bq_platform.loading.job import Job
+from bq_platform.loading.deployment import Deployment
+from bq_platform.loading.job import Options
 from bq_platform.loading.user_code import UserFunction
-from bq_platform.warehouse import open_warehouse
 
 
-def validate(folder: Path, target: str | None) -> None:
+def validate(folder: Path, target: str | None, connect: bool) -> int:
     project = Project.load(folder)
     project.target_name(target)
     for name, table in project.declared.items():
@@ -29,12 +29,29 @@ def validate(folder: Path, target: str | None) -> None:
             except ConfigError as error:
                 raise ConfigError(f"{name}: {error}") from None
     print(f"{FILE_NAME} is valid: {counted(len(project.declared), 'table')}.")
+    return _try_access(Deployment(project, target)) if connect else 0
 
 
-def status(folder: Path, target: str | None, tables: list[str], as_json: bool) -> int:
-    project = Project.load(folder)
-    warehouse = open_warehouse(project, target)
-    found = [statuses.status(name, warehouse) for name in project.select(tables)]
+def _try_access(deployment: Deployment) -> int:
+    exit_code, tried = 0, set()
+    for name in deployment.project.declared:
+        try:
+            job = deployment.job(name)
+            if (place := (job.table.project, job.table.credentials, name.dataset)) not in tried:
+                tried.add(place)
+                print(job.warehouse.check_access(name.dataset))
+            job.survey(Options(glance=True))
+            print(f"{name}: its source can be listed.")
+        except PlatformError as error:
+            print_faults(str(name), [str(error)])
+            exit_code = max(exit_code, error.exit_code)
+    return exit_code
+
+
+def status(deployment: Deployment, tables: list[str], as_json: bool) -> int:
+    found = [
+        statuses.status(*deployment.locate(name)) for name in deployment.project.select(tables)
+    ]
     if as_json:
         print_json({"tables": found})
     else:
@@ -72,13 +89,26 @@ def _age(moment: datetime) -> str:
     return f"{seconds // length} {unit}"
 
 
-def verify(folder: Path, target: str | None, tables: list[str], as_json: bool) -> int:
-    project = Project.load(folder)
-    warehouse = open_warehouse(project, target)
+def verify_live(deployment: Deployment, dataset: str | None, as_json: bool) -> int:
+    from bq_platform.loading.self_test import self_test
+
+    done = []
+    for check in self_test(deployment, dataset):
+        done.append(check)
+        if not as_json:
+            print(f"{check.name}: {'FAILED' if check.faults else 'ok'}", flush=True)
+        print_faults(check.name, check.faults)
+    failed = any(check.faults for check in done)
+    if as_json:
+        print_json({"ok": not failed, "checks": done})
+    return int(failed)
+
+
+def verify(deployment: Deployment, tables: list[str], as_json: bool) -> int:
     results, exit_code = [], 0
-    for name in project.select(tables):
+    for name in deployment.project.select(tables):
         try:
-            done = checks.verify(Job.declared(project, name, warehouse))
+            done = checks.verify(deployment.job(name))
         except PlatformError as error:
             done, exit_code = [checks.Check("error", [str(error)])], max(exit_code, error.exit_code)
         faults = [fault for check in done for fault in check.faults]

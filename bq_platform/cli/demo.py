@@ -12,8 +12,8 @@ from bq_platform.cli import results
 from bq_platform.cli.starter import IGNORED, command_in, write_files
 from bq_platform.config.project import FILE_NAME, Project
 from bq_platform.errors import ConfigError
+from bq_platform.loading.deployment import Deployment
 from bq_platform.orchestration.run import materialize_project
-from bq_platform.warehouse import open_warehouse
 
 _DAYS = 5
 _NETWORKS = {"searchly": "USD", "socialite": "EUR", "videon": "PLN"}
@@ -51,7 +51,7 @@ def run_demo(folder: Path) -> None:
     print(f"Loading the sample project in {folder} through Dagster…", flush=True)
     project = Project.load(folder)
     materialize_project(project, "local")
-    warehouse = open_warehouse(project, "local")
+    warehouse = Deployment(project, "local").warehouse()
     for title, sql in _QUERIES.items():
         print(f"\n{title}\n")
         results.write(warehouse.query(sql), "table")

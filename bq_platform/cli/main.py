@@ -4,11 +4,14 @@ import os
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bq_platform.errors import PlatformError
+
+if TYPE_CHECKING:
+    from bq_platform.loading.deployment import Deployment
 
 app = typer.Typer(
     help="Load data into BigQuery, or embedded DuckDB, exactly once.",
@@ -34,6 +37,7 @@ Reload = Annotated[bool, typer.Option("--reload", help="Read loaded files again.
 AllowDeletes = Annotated[
     bool, typer.Option("--allow-deletes", help="Remove rows even if most files have vanished.")
 ]
+Test = Annotated[bool, typer.Option("--test", help="Use the test tables, not the real ones.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -49,6 +53,16 @@ def _place(
     """-C and --target may stand before the command or after it."""
     outer = context.find_root().params
     return Path(folder or outer["folder"] or "."), target or outer["target"]
+
+
+def _deployment(
+    context: typer.Context, folder: Path | None, target: str | None, test: bool = False
+) -> "Deployment":
+    from bq_platform.config.project import Project
+    from bq_platform.loading.deployment import Deployment
+
+    folder, target = _place(context, folder, target)
+    return Deployment(Project.load(folder), target, test)
 
 
 def _show_version(wanted: bool) -> None:
@@ -94,11 +108,18 @@ def init(
 
 
 @app.command()
-def validate(context: typer.Context, folder: Folder = None, target: Target = None) -> None:
+def validate(
+    context: typer.Context,
+    connect: Annotated[
+        bool, typer.Option("--connect", help="Also try the credentials and permissions.")
+    ] = False,
+    folder: Folder = None,
+    target: Target = None,
+) -> None:
     """Check the configuration, offline."""
     from bq_platform.cli import commands
 
-    commands.validate(*_place(context, folder, target))
+    raise typer.Exit(commands.validate(*_place(context, folder, target), connect))
 
 
 def _sync_command(name: str, help_text: str) -> None:
@@ -110,6 +131,7 @@ def _sync_command(name: str, help_text: str) -> None:
         last: Last = None,
         reload: Reload = False,
         allow_deletes: AllowDeletes = False,
+        test: Test = False,
         as_json: AsJson = False,
         folder: Folder = None,
         target: Target = None,
@@ -128,6 +150,7 @@ def _sync_command(name: str, help_text: str) -> None:
                 last_day=last,
                 reload=reload,
                 allow_deletes=allow_deletes,
+                test=test,
                 dry_run=dry_run,
                 progress=printer.progress,
                 on_table=printer.table,
@@ -144,6 +167,7 @@ _sync_command("sync", "Load what is pending.")
 def status(
     context: typer.Context,
     tables: Tables = None,
+    test: Test = False,
     as_json: AsJson = False,
     folder: Folder = None,
     target: Target = None,
@@ -151,13 +175,22 @@ def status(
     """Show rows, freshness, held files and why."""
     from bq_platform.cli import commands
 
-    raise typer.Exit(commands.status(*_place(context, folder, target), tables or [], as_json))
+    raise typer.Exit(
+        commands.status(_deployment(context, folder, target, test), tables or [], as_json)
+    )
 
 
 @app.command()
 def verify(
     context: typer.Context,
     tables: Tables = None,
+    test: Test = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Instead, run a self-test on the target's warehouse.")
+    ] = False,
+    dataset: Annotated[
+        str | None, typer.Option(help="A scratch dataset for --live. Default: a new one.")
+    ] = None,
     as_json: AsJson = False,
     folder: Folder = None,
     target: Target = None,
@@ -165,7 +198,10 @@ def verify(
     """Compare the warehouse with the sources' own counts."""
     from bq_platform.cli import commands
 
-    raise typer.Exit(commands.verify(*_place(context, folder, target), tables or [], as_json))
+    deployment = _deployment(context, folder, target, test)
+    if live:
+        raise typer.Exit(commands.verify_live(deployment, dataset, as_json))
+    raise typer.Exit(commands.verify(deployment, tables or [], as_json))
 
 
 @app.command()
@@ -180,11 +216,8 @@ def query(
 ) -> None:
     """Run GoogleSQL on the warehouse."""
     from bq_platform.cli import results
-    from bq_platform.config.project import Project
-    from bq_platform.warehouse import open_warehouse
 
-    folder, target = _place(context, folder, target)
-    warehouse = open_warehouse(Project.load(folder), target)
+    warehouse = _deployment(context, folder, target).warehouse()
     results.write(warehouse.query(sys.stdin.read() if sql == "-" else sql), format_.value)
 
 
@@ -199,6 +232,18 @@ def dev(
     from bq_platform.cli.dev import run_dev
 
     run_dev(*_place(context, folder, target), port)
+
+
+@app.command()
+def login(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="OAuth credentials in platform.yaml.")],
+    folder: Folder = None,
+) -> None:
+    """Sign in to Google in a browser."""
+    from bq_platform.cli.login import run_login
+
+    run_login(_place(context, folder, None)[0], name)
 
 
 def main() -> None:

@@ -68,7 +68,7 @@ class SyncPrinter:
     def table(self, report: TableReport) -> None:
         self._clear_bars()
         if not self._as_json:
-            print(f"{report.table}: {self._summary(report)}", flush=True)
+            print(f"{report.written_to or report.table}: {self._summary(report)}", flush=True)
             if self._dry_run:
                 for line in shortened([f"{step.action:8}{step.source}" for step in report.steps]):
                     print(f"  {line}")
@@ -94,6 +94,10 @@ class SyncPrinter:
             parts.append(f"{report.rows_rejected:,} quarantined")
         if report.held:
             parts.append(f"{counted(len(report.held), 'file')} held")
+        if report.jobs:
+            parts.append(
+                f"{counted(report.jobs, 'job')}, {report.bytes_billed / 1e6:,.0f} MB billed"
+            )
         if report.error:
             parts.append("failed")
         return ", ".join(parts) or ("unchanged" if report.problems else "up to date")

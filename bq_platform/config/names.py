@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 MAX_COLUMN_NAME = 300
 MAX_TABLE_NAME = 200
-PROVENANCE_NAMES = ("_source", "_source_row", "_source_date", "_loaded_at", "_unit_id")
+PROVENANCE_TYPES = {
+    "_source": "STRING",
+    "_source_row": "INT64",
+    "_source_date": "DATE",
+    "_loaded_at": "TIMESTAMP",
+    "_unit_id": "STRING",
+}
+PROVENANCE_NAMES = tuple(PROVENANCE_TYPES)
 BOOKKEEPING_PREFIX = "_bqp_"
 _BIGQUERY_PREFIXES = (
     "_table_",

@@ -36,11 +36,13 @@ class Project:
     _reader: "_Reader"
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> "Project":
+    def load(cls, folder: str | os.PathLike[str], missing_ok: bool = False) -> "Project":
         root = Path(folder).expanduser().resolve()
         if root.name == FILE_NAME:
             root = root.parent
-        reader = _Reader(Document.read(root / FILE_NAME), _environment(root))
+        file = root / FILE_NAME
+        document = Document(file) if missing_ok and not file.exists() else Document.read(file)
+        reader = _Reader(document, _environment(root))
         return cls(root, reader.check_all(), reader)
 
     @property
@@ -58,6 +60,13 @@ class Project:
 
     def table(self, name: TableName) -> DeclaredTable:
         return self._reader.table(str(name), resolve=True)
+
+    def placement(self, name: TableName) -> TableOptions:
+        """Just the options that say where a table is, so that no other variable need be set."""
+        own = self.declared[name].model_dump(
+            include={"project", "credentials", "test_dataset", "test_table"}
+        )
+        return self.options(TableOptions, own, str(name))
 
     def target_name(self, name: str | None = None) -> str:
         name = name or self._reader.environment.get("BQP_TARGET") or LOCAL
@@ -86,12 +95,23 @@ class Project:
         data = shared | dict(own)
         if "hash" not in str(data.get("columns")):
             data.pop("mask_key", None)
+        return self.validate(model, data, owner)
+
+    def validate(self, model: type[_M], data: Mapping[str, Any], owner: str) -> _M:
         return self._reader.validate(
             model, data, lambda path, text: f"{owner}: {'.'.join(path)}: {text}", resolve=True
         )
 
 
-_DEFAULTS_FOR_CODE = ("timezone", "mask_key", "materialize")
+_DEFAULTS_FOR_CODE = (
+    "timezone",
+    "mask_key",
+    "materialize",
+    "project",
+    "credentials",
+    "test_dataset",
+    "format",
+)
 
 
 class _Reader:

@@ -18,12 +18,14 @@ from pydantic import (
 from bq_platform.config import types
 from bq_platform.config.base import Model, OneOrMany, fault
 from bq_platform.config.cadence import check_every
-from bq_platform.config.names import check_column_name
+from bq_platform.config.names import PROVENANCE_TYPES, check_column_name
 from bq_platform.config.sources import SourceConfig
+from bq_platform.config.targets import ProjectId
 from bq_platform.config.types import ColumnType
 from bq_platform.errors import nearest
 
 ColumnName = Annotated[str, AfterValidator(check_column_name)]
+UploadFormat = Literal["parquet", "avro", "json", "csv"]
 
 
 def _declared_type(text: object) -> ColumnType:
@@ -84,6 +86,13 @@ class TableOptions(Model):
     timezone: str = "UTC"
     transform: str | None = None
     mask_key: SecretStr | None = None
+    partition_by: str | None = None
+    cluster_by: OneOrMany[str] | None = None
+    project: ProjectId | None = None
+    credentials: str | None = None
+    test_dataset: str | None = None
+    test_table: str | None = None
+    format: UploadFormat = "parquet"
 
     @property
     def zone(self) -> tzinfo:
@@ -170,11 +179,36 @@ class TableConfig(TableOptions):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         self._check_dedupe()
+        self._check_layout()
         for name, column in self.columns.items():
             if column.mask == "hash" and not self.mask_key:
                 message = '`mask: hash` needs the table\'s `mask_key`, such as "${MASK_KEY}"'
                 raise fault(message, "columns", name, "mask")
         return self
+
+    def _check_layout(self) -> None:
+        declared = {n: c.stored_type for n, c in self.columns.items() if c.mask != "drop"}
+        known = declared | {
+            name: types.parse_type(type_) for name, type_ in PROVENANCE_TYPES.items()
+        }
+        if len(self.cluster_by or ()) > 4:
+            raise fault("BigQuery clusters by at most four columns", "cluster_by")
+        for option, names in (
+            ("partition_by", [self.partition_by]),
+            ("cluster_by", self.cluster_by),
+        ):
+            for name in filter(None, names or ()):
+                if name not in known:
+                    raise fault(f"'{name}' is not under `columns`. {nearest(name, known)}", option)
+                is_time = types.is_a(known[name], "DATE", "DATETIME", "TIMESTAMP")
+                if not (is_time or (option == "cluster_by" and types.can_cluster(known[name]))):
+                    message = (
+                        f"'{name}' is {known[name]}, which `{option}` cannot use. Choose another."
+                    )
+                    raise fault(message, option)
+        for name, type_ in declared.items():
+            if self.format == "csv" and not isinstance(type_, types.Scalar):
+                raise fault(f"CSV cannot carry '{name}', which is {type_}. Use parquet.", "format")
 
     def _check_dedupe(self) -> None:
         if not self.key and self.keep.column:

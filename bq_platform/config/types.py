@@ -32,6 +32,9 @@ class Range:
     def __str__(self) -> str:
         return f"RANGE<{self.element}>"
 
+    def as_struct(self) -> "Struct":
+        return Struct((("start", self.element), ("end", self.element)))
+
 
 @dataclass(frozen=True)
 class Array:

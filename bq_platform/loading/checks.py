@@ -7,9 +7,10 @@ from bq_platform.config.names import TableName
 from bq_platform.errors import BadDataError, ReadError, counted
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import Hold
+from bq_platform.sources.base import Window
 from bq_platform.warehouse.base import Stored, Warehouse
 
-_NOT_LOADED = "the table does not exist. Run `bqp sync`."
+_NOT_LOADED = "the table is not ready. Run `bqp sync`."
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,17 @@ def matches_source(job: Job) -> Check:
     return Check("matches_source", faults, {"source_rows": records})
 
 
-def row_counts(name: TableName, warehouse: Warehouse) -> Check:
+def row_counts(name: TableName, warehouse: Warehouse, days: Window = Window()) -> Check:
     """The table has exactly the rows that the ledger lists, unit by unit."""
 
     def check(stored: Stored) -> Check:
-        if stored.head is None:
+        if stored.head is None or stored.unfinished:
             return Check("row_counts", [_NOT_LOADED])
         table = name.rows(bool(stored.head.dedupe))
-        counts = dict(warehouse.fetch(warehouse.sql.count_by_unit(table)))
-        units = stored.ledger.stored
+        counts = dict(
+            warehouse.fetch(warehouse.sql.count_by_unit(table, days.first, days.last), name)
+        )
+        units = [unit for unit in stored.ledger.stored if unit.day in days]
         figures = {"expected": sum(unit.rows for unit in units), "found": sum(counts.values())}
         remedy = "Run `bqp sync --reload`."
         faults = [
@@ -79,11 +82,16 @@ def unique_key(name: TableName, warehouse: Warehouse) -> Check:
     """The dedupe view or table has each of the raw table's keys, once."""
 
     def check(stored: Stored) -> Check:
-        if stored.head is None or stored.head.dedupe is None or name not in stored.objects:
+        if (
+            stored.head is None
+            or stored.head.dedupe is None
+            or stored.unfinished
+            or name not in stored.objects
+        ):
             return Check("unique_key", [_NOT_LOADED])
         key, raw = stored.head.dedupe.key, name.rows(keyed=True)
-        keys, rows = warehouse.fetch(warehouse.sql.count_keys(name, key))[0]
-        raw_keys, _ = warehouse.fetch(warehouse.sql.count_keys(raw, key))[0]
+        keys, rows = warehouse.fetch(warehouse.sql.count_keys(name, key), name)[0]
+        raw_keys, _ = warehouse.fetch(warehouse.sql.count_keys(raw, key), name)[0]
         fault = (
             f"{name} has {counted(rows, 'row')} for {counted(keys, 'key')}, and {raw} has "
             f"{counted(raw_keys, 'key')}. Drop {name}, and the next sync makes it again."

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bq_platform.config import types
 from bq_platform.errors import BadDataError, ConfigError, counted, nearest
-from bq_platform.ledger import FORMAT_VERSION, Entry, Head, Ledger, unit_id
+from bq_platform.ledger import FORMAT_VERSION, Entry, Head, unit_id
 from bq_platform.loading.job import Job
 from bq_platform.loading.report import Step
 from bq_platform.schema.columns import Column, Schema, by_name, declared_schema, merge, only_adds
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from bq_platform.loading.reading import Outcome
     from bq_platform.loading.spool import Spool
 
-MAX_UNITS = 10_000  # in one commit, unless it is a rewrite
+# In one commit, unless it is a rewrite. A BigQuery statement may change 4,000 partitions.
+MAX_UNITS = 10_000
+MAX_DAYS = 3_900
 _MEMORY_BYTES = 160 << 20
 
 
@@ -57,7 +59,7 @@ class Draft:
     def is_full(self) -> bool:
         size = sum(spool.size for spool in (self._rows, self._rejects) if spool)
         is_large = size >= self._job.warehouse.commit_bytes or len(self._written) >= MAX_UNITS
-        return self._is_final or is_large
+        return self._is_final or is_large or len(self._days) >= MAX_DAYS
 
     def apply(self, change: Change) -> None:
         """A change that reads nothing."""
@@ -125,14 +127,17 @@ class Draft:
 
     def commit(self, announced: Window | None) -> Stored:
         """Returns the table as it then stands."""
-        now = datetime.now(UTC)
+        job, now = self._job, datetime.now(UTC)
         head = self._head(now, announced)
         rows = rejects = None
+        bounds = {}
         if self._rows or self._rejects:
             from bq_platform.loading import staging
 
             rows = partial(staging.rows, self._rows, head.columns, now) if self._rows else None
             rejects = partial(staging.rejects, self._rejects, now) if self._rejects else None
+            if self._rows and job.dedupe and job.dedupe.as_table and not self._rewrite:
+                bounds = staging.key_bounds(self._rows, head)
         commit = Commit(
             before=self._stored,
             head=head,
@@ -142,12 +147,10 @@ class Draft:
             written=list(self._written.values()),
             forgotten=list(self._forgotten),
             rewrite=self._rewrite,
+            key_bounds=bounds,
             scrub_rejects=self._rewrite and bool(self._job.table.masked),
         )
-        objects = self._job.warehouse.commit(commit)
-        entries = {id_: e for id_, e in self._entries.items() if id_ not in self._forgotten}
-        ledger = Ledger(self._stored.ledger.version + 1, head, entries | self._written)
-        return Stored(self._stored.name, ledger, objects)
+        return self._job.warehouse.commit(commit)
 
     def close(self) -> None:
         for spool in (self._rows, self._rejects):
@@ -164,6 +167,7 @@ class Draft:
             FORMAT_VERSION,
             columns=self._with_dedupe_columns(),
             dedupe=job.dedupe,
+            layout=job.layout,
             has_rejects=job.has_rejects(self._stored),
             settings=self._settings,
             units_issued=self._issued,

@@ -9,12 +9,10 @@ from pathlib import Path
 import msgspec
 
 from bq_platform.config.names import TableName
-from bq_platform.config.project import Project
 from bq_platform.config.table import TableConfig
-from bq_platform.ledger import Dedupe, Entry
+from bq_platform.ledger import Dedupe, Entry, Layout
 from bq_platform.loading.user_code import UserFunction
 from bq_platform.schema.columns import mask_key_id
-from bq_platform.sources import open_source
 from bq_platform.sources.base import Plan, Request, Source, Window
 from bq_platform.warehouse.base import Stored, Warehouse
 
@@ -47,11 +45,6 @@ class Job:
     warehouse: Warehouse
     root: Path
 
-    @classmethod
-    def declared(cls, project: Project, name: TableName, warehouse: Warehouse) -> "Job":
-        table = project.table(name)
-        return cls(name, table, open_source(table, project), warehouse, project.root)
-
     @cached_property
     def transform(self) -> UserFunction | None:
         reference = self.table.transform
@@ -66,6 +59,10 @@ class Job:
             if table.key
             else None
         )
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.table.partition_by, self.table.cluster_by, self.table.description or "")
 
     @cached_property
     def settings(self) -> str:
@@ -113,7 +110,9 @@ class Job:
         stored.check_ours(needed)
         return (
             head is None
-            or (head.dedupe, head.has_rejects) != (self.dedupe, has_rejects)
+            or stored.unfinished
+            or (head.dedupe, head.layout, head.has_rejects)
+            != (self.dedupe, self.layout, has_rejects)
             or any(name not in stored.objects for name in needed)
         )
 

@@ -40,6 +40,9 @@ class TableReport:
     error: str | None = None  # what stopped the table's sync
     error_exit_code: int = 0
     seconds: float = 0
+    jobs: int = 0  # on BigQuery
+    bytes_billed: int = 0
+    written_to: str = ""  # differs from `table` in a test run
 
     @property
     def rows_added(self) -> int:
@@ -56,8 +59,9 @@ class TableReport:
     @property
     def faults(self) -> list[str]:
         """One message for each thing that keeps this table from being complete."""
+        rejects = f"{self.written_to or self.table}_rejects"
         quarantined = [
-            f"{step.source}: {counted(step.rejected, 'row')} went to {self.table}_rejects. "
+            f"{step.source}: {counted(step.rejected, 'row')} went to {rejects}. "
             f"First: {step.first_reject}"
             for step in self.steps
             if step.rejected

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from tempfile import TemporaryFile, gettempdir
+from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 import pyarrow as pa
 
-from bq_platform.errors import PlatformError
+from bq_platform.errors import disk_errors
 from bq_platform.ledger import Entry
 
 _WRITE_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
@@ -78,7 +77,7 @@ class Spool:
             self._file = None
 
     def _write(self, data: bytes) -> _OnDisk:
-        with _disk_errors():
+        with disk_errors():
             self._file = self._file or TemporaryFile(prefix="bqp-spool-")  # noqa: SIM115
             offset = self._file.seek(0, os.SEEK_END)
             self._file.write(data)
@@ -87,17 +86,6 @@ class Spool:
 
     def _read(self, item: _OnDisk) -> bytes:
         assert self._file
-        with _disk_errors():
+        with disk_errors():
             self._file.seek(item.offset)
             return self._file.read(item.length)
-
-
-@contextmanager
-def _disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise PlatformError(
-            f"rows could not be spooled to {gettempdir()}: {error.strerror}. "
-            "Free some space there, or set TMPDIR to another folder."
-        ) from None

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from bq_platform.config import types
 from bq_platform.config.names import PROVENANCE_NAMES
-from bq_platform.ledger import Entry
+from bq_platform.ledger import Entry, Head
 from bq_platform.loading.spool import Spool
 from bq_platform.schema import arrays
 from bq_platform.schema.batch import BadRow
-from bq_platform.schema.columns import REJECTS, Schema
+from bq_platform.schema.columns import REJECTS, Schema, by_name
 from bq_platform.schema.conform import align
 
 _GROUP_ROWS = 100_000
@@ -78,3 +81,20 @@ def _with_provenance(
     }.items():
         table = table.append_column(name, column)
     return table
+
+
+def key_bounds(spool: Spool, head: Head) -> dict[str, tuple[Any, Any]]:
+    """The least and greatest value of each key column that is a whole number or a time."""
+    columns = [
+        by_name(head.columns)[name.lower()] for name in (head.dedupe.key if head.dedupe else ())
+    ]
+    ordered = tuple(
+        c for c in columns if types.is_a(c.type, "INT64", "DATE", "DATETIME", "TIMESTAMP")
+    )
+    seen: dict[str, list[Any]] = {column.name: [] for column in ordered}
+    for _, tables in _groups(spool) if ordered else ():
+        table = align(pa.concat_tables(tables), ordered)
+        for name, values in seen.items():
+            column = table.column(name)
+            values += [None] if column.null_count else pc.min_max(column).as_py().values()
+    return {name: (min(values), max(values)) for name, values in seen.items() if None not in values}

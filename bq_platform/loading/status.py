@@ -31,10 +31,10 @@ def status(name: TableName, warehouse: Warehouse) -> Status:
     for unit in units:
         if unit.state != "superseded" and unit.checksum and unit.records:
             by_content[unit.checksum].append(unit.source)
-    is_there = name in stored.objects
+    is_there = name in stored.objects and not stored.unfinished
     return Status(
         str(name),
-        rows=warehouse.fetch(warehouse.sql.count(name))[0][0] if is_there else None,
+        rows=warehouse.fetch(warehouse.sql.count(name), name)[0][0] if is_there else None,
         raw_rows=sum(unit.rows for unit in units),
         rejected_rows=sum(unit.rejected for unit in units),
         files=sum(unit.state != "superseded" for unit in units),

@@ -8,10 +8,10 @@ from datetime import date
 
 from bq_platform.config.project import Project
 from bq_platform.errors import ConfigError, PlatformError
+from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import Hold, Step, SyncReport, TableReport
 from bq_platform.loading.table_sync import Progress, sync_table
-from bq_platform.warehouse import open_warehouse
 
 
 def sync(
@@ -23,6 +23,7 @@ def sync(
     last_day: date | str | None = None,
     reload: bool = False,
     allow_deletes: bool = False,
+    test: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
     on_table: Callable[[TableReport], None] | None = None,
@@ -37,14 +38,15 @@ def sync(
     if first and last and first > last:
         raise ConfigError(f"the first day, {first}, is after the last, {last}. Swap them.")
     names = loaded.select(tables)
-    warehouse = open_warehouse(loaded, target)
+    deployment = Deployment(loaded, target, test)
     options = Options(reload=reload, allow_deletes=allow_deletes)
     report = SyncReport()
     for name in names:
         table_report = TableReport(str(name))
         started = time.monotonic()
         try:
-            job = Job.declared(loaded, name, warehouse)
+            job = deployment.job(name)
+            table_report.written_to = str(job.name)
             windowed = replace(options, window=job.window(first, last))
             if dry_run:
                 _foresee(job, windowed, table_report)

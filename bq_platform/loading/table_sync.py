@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import astuple
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -26,9 +27,22 @@ def sync_table(
     job: Job, options: Options, report: TableReport, progress: Progress | None = None
 ) -> None:
     """Fills in `report` as it commits, so that it stays true even if this raises."""
+    try:
+        _sync_until_won(job, options, report, progress)
+    finally:
+        report.jobs, report.bytes_billed = astuple(job.warehouse.usage)
+
+
+def _sync_until_won(
+    job: Job, options: Options, report: TableReport, progress: Progress | None
+) -> None:
     looked_again = False
     for lost in range(MAX_LOST_RACES):
-        attempt = _Attempt(job, job.survey(options), options, report, progress)
+        survey = job.survey(options)
+        if survey.stored.unfinished:
+            job.warehouse.finish(job.name)
+            continue
+        attempt = _Attempt(job, survey, options, report, progress)
         try:
             attempt.run()
         except StalePlanError:

@@ -73,7 +73,7 @@ def _rows_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDe
         can_subset=True,
     )
     def rows(context: dg.AssetExecutionContext, config: LoadConfig) -> Iterator[Any]:
-        report = TableReport(str(name))
+        report, window = TableReport(str(name)), Window()
         if context.selected_asset_keys:
             days = context.partition_key_range
             load = Load(
@@ -86,14 +86,14 @@ def _rows_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDe
                 context,
             )
             yield dg.Output(load, "load")
-            report = load.report
+            report, window = load.report, load.window
         wanted = {check.name for check in context.selected_asset_check_keys}
         with as_failure(name):
-            _, warehouse = _manager(context).open()
+            place, warehouse = _manager(context).open().locate(name)
             if "row_counts" in wanted:
-                yield check_result(key, checks.row_counts(name, warehouse))
+                yield check_result(key, checks.row_counts(place, warehouse, window))
             if "held_files" in wanted:
-                standing = [Hold(e.source, e.reason) for e in warehouse.stored(name).ledger.held]
+                standing = [Hold(e.source, e.reason) for e in warehouse.stored(place).ledger.held]
                 held = dict.fromkeys([*report.held, *standing])
                 faults = [*map(str, held), *report.problems]
                 yield check_result(key, checks.Check("held_files", faults, {"held": len(held)}))
@@ -127,13 +127,14 @@ def _dedupe_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.Assets
     def dedupe(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with as_failure(name):
             job = _shaped(context, name)
-            check = checks.unique_key(name, job.warehouse)
-            head = job.warehouse.stored(name).head
+            wanted = bool(context.selected_asset_check_keys)
+            check = checks.unique_key(job.name, job.warehouse) if wanted else None
+            head = job.warehouse.stored(job.name).head
         if context.selected_asset_keys and head:
             described = metadata.described(name, (*head.columns, *PROVENANCE), raw)
-            count = {"dagster/row_count": check.figures["rows"]}
+            count = {"dagster/row_count": check.figures["rows"]} if check and check.figures else {}
             yield dg.MaterializeResult(asset_key=key, metadata=described | count)
-        if context.selected_asset_check_keys:
+        if check:
             yield check_result(key, check)
 
     return dedupe
@@ -153,7 +154,8 @@ def _rejects_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.Asset
     )
     def rejects(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with as_failure(name):
-            units = _shaped(context, name).warehouse.stored(name).ledger.stored
+            job = _shaped(context, name)
+            units = job.warehouse.stored(job.name).ledger.stored
         count = sum(unit.rejected for unit in units)
         yield dg.MaterializeResult(asset_key=spec.key, metadata={"dagster/row_count": count})
 
@@ -167,9 +169,8 @@ def _manager(context: dg.AssetExecutionContext) -> WarehouseIOManager:
 
 def _shaped(context: dg.AssetExecutionContext, name: TableName) -> Job:
     """A load keeps these objects current itself. This makes any that are missing or outdated."""
-    project, warehouse = _manager(context).open()
-    job = Job.declared(project, name, warehouse)
-    if job.needs_reshaping(warehouse.stored(name)):
+    job = _manager(context).open().job(name)
+    if job.needs_reshaping(job.warehouse.stored(job.name)):
         sync_table(job, Options(_NO_DAYS), TableReport(str(name)))
     return job
 

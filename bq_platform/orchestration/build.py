@@ -11,7 +11,7 @@ from bq_platform.orchestration.sensors import table_sensor
 
 
 def build_definitions(
-    project: str | os.PathLike[str] = ".", *, target: str | None = None
+    project: str | os.PathLike[str] = ".", *, target: str | None = None, test: bool = False
 ) -> dg.Definitions:
     """Assets, checks and sensors for every declared table, and the IO manager as `warehouse`.
 
@@ -24,5 +24,7 @@ def build_definitions(
     return dg.Definitions(
         assets=[asset for name, table in tables for asset in table_assets(name, table, kind)],
         sensors=[table_sensor(name, table) for name, table in tables],
-        resources={RESOURCE_KEY: WarehouseIOManager(project_dir=str(loaded.root), target=target)},
+        resources={
+            RESOURCE_KEY: WarehouseIOManager(project_dir=str(loaded.root), target=target, test=test)
+        },
     )

@@ -1,5 +1,6 @@
 """The IO manager: commits assets' values as tables, and feeds tables back as inputs."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,13 +12,12 @@ import dagster as dg
 from bq_platform.config.names import TableName
 from bq_platform.config.project import Project
 from bq_platform.errors import PlatformError
+from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import TableReport
 from bq_platform.loading.table_sync import sync_table
 from bq_platform.orchestration import metadata, partitions
 from bq_platform.sources.base import Window
-from bq_platform.warehouse import open_warehouse
-from bq_platform.warehouse.base import Warehouse
 
 RESOURCE_KEY = "warehouse"
 
@@ -33,7 +33,9 @@ class Load:
     reload: bool
     allow_deletes: bool
     context: dg.AssetExecutionContext
+    # Filled in by the IO manager, for the checks that follow.
     report: TableReport = field(init=False)
+    window: Window = field(init=False)
 
 
 @contextmanager
@@ -51,13 +53,22 @@ class WarehouseIOManager(dg.ConfigurableIOManager):
     The asset's metadata may hold table options, such as `key`, `keep` and `columns`.
     """
 
-    project_dir: str = "."
+    project_dir: str | None = None  # default: BQP_DIR, or the working directory
     target: str | None = None
+    test: bool = False
     dataset: str = "assets"  # for asset keys of one part
+    # dagster-gcp's BigQueryResource, in place of a target.
+    bigquery: dg.ResourceDependency[Any] = None  # type: ignore[assignment]
 
-    def open(self) -> tuple[Project, Warehouse]:
-        project = Project.load(self.project_dir)
-        return project, open_warehouse(project, self.target)
+    def open(self) -> Deployment:
+        folder = self.project_dir or os.environ.get("BQP_DIR")
+        project = Project.load(folder or ".", missing_ok=folder is None)
+        if self.bigquery is None:
+            return Deployment(project, self.target, self.test)
+        from bq_platform.orchestration.gcp_resource import target_and_credentials
+
+        target, credentials = target_and_credentials(self.bigquery, project)
+        return Deployment(project, target, self.test, credentials)
 
     def table_name(self, key: dg.AssetKey) -> TableName:
         try:
@@ -72,16 +83,17 @@ class WarehouseIOManager(dg.ConfigurableIOManager):
             return
         name = obj.name if isinstance(obj, Load) else self.table_name(context.asset_key)
         with as_failure(name):
-            project, warehouse = self.open()
+            deployment = self.open()
             if isinstance(obj, Load):
-                report = _run_load(obj, Job.declared(project, name, warehouse))
+                job = deployment.job(name)
+                report = _run_load(obj, job)
             else:
                 from bq_platform.orchestration.user_assets import store_value
 
-                report = store_value(context, obj, name, project, warehouse)
+                job, report = store_value(context, obj, name, deployment)
             for fault in report.faults:
                 context.log.warning(f"{name}: {fault}")
-            stored = warehouse.stored(name)
+            stored = job.warehouse.stored(job.name)
         context.add_output_metadata(metadata.after_load(stored, report))
 
     def load_input(self, context: dg.InputContext) -> Any:
@@ -89,14 +101,14 @@ class WarehouseIOManager(dg.ConfigurableIOManager):
 
         name = self.table_name(context.asset_key)
         with as_failure(name):
-            return load_value(context, name, *self.open())
+            return load_value(context, name, self.open())
 
 
 def _run_load(load: Load, job: Job) -> TableReport:
     days = job.window(load.first, load.last)
-    window = Window() if load.whole_source else days
+    load.window = Window() if load.whole_source else days
     load.report = TableReport(str(job.name))
-    sync_table(job, Options(window, load.reload, load.allow_deletes, days), load.report)
+    sync_table(job, Options(load.window, load.reload, load.allow_deletes, days), load.report)
     rows = partitions.row_counts(job.table, job.warehouse.stored(job.name))
     # The IO manager's own metadata is copied to every partition; only the asset's can differ.
     for key in load.context.partition_keys:

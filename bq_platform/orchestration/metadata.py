@@ -41,6 +41,7 @@ def after_load(stored: Stored, report: TableReport) -> dict[str, Any]:
         "rows_added": report.rows_added,
         "rows_removed": report.rows_removed,
         "rows_rejected": report.rows_rejected,
+        **({"jobs": report.jobs, "bytes_billed": report.bytes_billed} if report.jobs else {}),
     }
 
 

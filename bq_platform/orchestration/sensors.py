@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from datetime import date
 from hashlib import sha256
 from threading import Thread
+from typing import Any
 
 import dagster as dg
 import msgspec
@@ -28,6 +29,8 @@ LISTING_SECONDS = 40  # Dagster ends a tick after 60
 FIRST_RETRY_SECONDS = 5
 LONGEST_RETRY_SECONDS = 900
 MAX_RUNS_PER_TICK = 50
+# The key check reads the whole table. Beyond this, that is too dear to repeat for each new file.
+MAX_ROWS_FOR_KEY_CHECK = 1_000_000
 _ACTIVE = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 
 
@@ -71,20 +74,26 @@ def table_sensor(name: TableName, table: DeclaredTable) -> dg.SensorDefinition:
         if context.instance.get_run_ids(mine, limit=1):
             return dg.SkipReason("Waiting for the runs already requested.")
         with as_failure(name):
-            project, warehouse = getattr(context.resources, RESOURCE_KEY).open()
-            return _Tick(context, Job.declared(project, name, warehouse), cursor).result()
+            job = getattr(context.resources, RESOURCE_KEY).open().job(name)
+            return _Tick(context, name, job, cursor).result()
 
     return sensor
 
 
 class _Tick:
-    def __init__(self, context: dg.SensorEvaluationContext, job: Job, cursor: Cursor) -> None:
+    def __init__(
+        self, context: dg.SensorEvaluationContext, name: TableName, job: Job, cursor: Cursor
+    ) -> None:
+        assert context.repository_def
+        self._graph = context.repository_def.asset_graph
+        self._name = name
+        self._is_large = True  # until a survey shows otherwise
         self._job = job
         self._cursor = cursor
-        self._key = asset_key(job.name.rows(bool(job.table.key)))
+        self._key = asset_key(name.rows(bool(job.table.key)))
         self._today = job.table.partition(date.max)
-        self._downstream, self._day_by_day = _downstream(context, self._key)
-        own = {asset_key(job.name), asset_key(job.name.rejects)}
+        self._downstream, self._day_by_day = _downstream(self._graph, self._key)
+        own = {asset_key(name), asset_key(name.rejects)}
         self._own = [key for key in self._downstream if key in own]
 
     def result(self) -> dg.SensorResult:
@@ -96,6 +105,7 @@ class _Tick:
             tags = {partitions.WHOLE_SOURCE_TAG: "true"}
             requests, reason = [self._request(self._today, self._today, tags)], ""
         else:
+            self._is_large = sum(e.rows for e in survey.entries) > MAX_ROWS_FOR_KEY_CHECK
             loaded_outside = self._loaded_outside(survey)
             days, reason = self._due(survey)
             if len(self._downstream) > len(self._own):
@@ -159,12 +169,16 @@ class _Tick:
         return [self._request(*days, {}) for days in ranges[:MAX_RUNS_PER_TICK]]
 
     def _request(self, first: date, last: date, tags: dict[str, str]) -> dg.RunRequest:
-        tags = tags | {TABLE_TAG: str(self._job.name)}
+        tags = tags | {TABLE_TAG: str(self._name)}
         selection = [self._key, *self._downstream]
-        if first == last:
-            return dg.RunRequest(asset_selection=selection, partition_key=str(first), tags=tags)
+        costly = dg.AssetCheckKey(asset_key(self._name), "unique_key") if self._is_large else None
         return dg.RunRequest(
-            asset_selection=selection, tags=tags | partitions.range_tags(first, last)
+            asset_selection=selection,
+            asset_check_keys=[
+                c for key in selection for c in self._graph.get(key).check_keys if c != costly
+            ],
+            partition_key=str(first) if first == last else None,
+            tags=tags if first == last else tags | partitions.range_tags(first, last),
         )
 
     def _loaded_outside(self, survey: Survey) -> set[date]:
@@ -192,12 +206,8 @@ class _Tick:
         return events + [dg.AssetMaterialization(key, note) for key in self._own]
 
 
-def _downstream(
-    context: dg.SensorEvaluationContext, key: dg.AssetKey
-) -> tuple[Sequence[dg.AssetKey], bool]:
+def _downstream(graph: Any, key: dg.AssetKey) -> tuple[Sequence[dg.AssetKey], bool]:
     """What can share a run with the table, and whether any of it takes one day at a time."""
-    assert context.repository_def
-    graph = context.repository_def.asset_graph
     own_partitions = graph.get(key).partitions_def
     found: dict[dg.AssetKey, None] = {}
     pending = sorted(graph.get(key).child_keys)

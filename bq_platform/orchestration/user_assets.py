@@ -14,6 +14,7 @@ from bq_platform.config.project import Project
 from bq_platform.config.table import TableConfig
 from bq_platform.errors import BadDataError, ConfigError, PlatformError, nearest
 from bq_platform.ledger import Entry
+from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import TableReport
 from bq_platform.loading.table_sync import sync_table
@@ -24,43 +25,51 @@ from bq_platform.schema.conform import lossless
 from bq_platform.schema.frames import from_frame, to_frame
 from bq_platform.sources.base import Window
 from bq_platform.sources.frames import Frame, FramesSource
-from bq_platform.warehouse.base import Stored, Warehouse
+from bq_platform.warehouse.base import Stored
 
 PARTITION_COLUMN = "partition_expr"  # the name that Dagster's own IO managers use
 _TABLE_OPTIONS = set(TableConfig.model_fields) - {"description", "every", "start"}
 
 
 def store_value(
-    context: dg.OutputContext, value: Any, name: TableName, project: Project, warehouse: Warehouse
-) -> TableReport:
+    context: dg.OutputContext, value: Any, name: TableName, deployment: Deployment
+) -> tuple[Job, TableReport]:
+    project = deployment.project
     if name in project.declared:
         raise ConfigError("platform.yaml declares this table too. Rename the asset or the table.")
-    given = {
-        key: item.value if isinstance(item, dg.MetadataValue) else item
-        for key, item in (context.definition_metadata or {}).items()
-    }
-    options = {key: item for key, item in given.items() if key in _TABLE_OPTIONS}
-    # A partition is replaced on its own. Any other value is the whole table, unless it says not.
-    if context.has_asset_partitions and options.get("write") == "replace":
-        del options["write"]
-    options.setdefault("write", "append" if context.has_asset_partitions else "replace")
-    table = project.options(TableConfig, options, "the asset's metadata")
+    table = _table_options(context, project, context.has_asset_partitions)
     rows = _as_arrow(value)
     today = datetime.now(table.zone).date()
     if context.has_asset_partitions:
-        frames = _partition_frames(context, rows, given.get(PARTITION_COLUMN), today)
+        frames = _partition_frames(context, rows, _metadata(context).get(PARTITION_COLUMN), today)
     else:
         # A step that is retried appends once.
         identity = context.run_id if table.write == "append" else ""
         frames = [Frame(identity, context.asset_key.to_user_string(), today, rows)]
     report = TableReport(str(name))
-    job = Job(name, table, FramesSource(frames), warehouse, project.root)
+    place, warehouse = deployment.place(name, table), deployment.warehouse(table)
+    job = Job(place, table, FramesSource(frames), warehouse, project.root)
     sync_table(job, Options(announced=Window()), report)
     if report.held:
         raise BadDataError(
             "\n".join(f"{hold.source} was not stored: {hold.reason}" for hold in report.held)
         )
-    return report
+    return job, report
+
+
+def _metadata(context: dg.OutputContext) -> dict[str, Any]:
+    given = (context.definition_metadata or {}).items()
+    return {key: item.value if isinstance(item, dg.MetadataValue) else item for key, item in given}
+
+
+def _table_options(
+    context: dg.OutputContext, project: Project, is_partitioned: bool = False
+) -> TableConfig:
+    options = {key: item for key, item in _metadata(context).items() if key in _TABLE_OPTIONS}
+    # A partition is replaced on its own. Any other value is the whole table, unless it says not.
+    if is_partitioned:
+        options["write"] = "append"
+    return project.options(TableConfig, {"write": "replace"} | options, "the asset's metadata")
 
 
 def _as_arrow(value: Any) -> pa.Table:
@@ -116,16 +125,23 @@ def _partition_frames(
     return frames
 
 
-def load_value(
-    context: dg.InputContext, name: TableName, project: Project, warehouse: Warehouse
-) -> Any:
+def load_value(context: dg.InputContext, name: TableName, deployment: Deployment) -> Any:
+    project = deployment.project
     owners = {made: own for own in project.declared for made in (own.rows(True), own.rejects)}
-    stored = warehouse.stored(name if name in project.declared else owners.get(name, name))
+    owner = name if name in project.declared else owners.get(name, name)
+    if owner in project.declared or context.upstream_output is None:
+        place, warehouse = deployment.locate(owner)
+    else:
+        table = _table_options(context.upstream_output, project)
+        place, warehouse = deployment.place(owner, table), deployment.warehouse(table)
+    name = TableName(place.dataset, place.table + name.table.removeprefix(owner.table))
+    stored = warehouse.stored(place)
     if stored.head is None:
         raise PlatformError("the table does not exist yet. Materialize it first.")
     is_rejects = name == stored.name.rejects
     columns = _chosen_columns(context, REJECTS if is_rejects else stored.head.columns)
-    units = _partition_units(context, stored, project) if context.has_asset_partitions else None
+    declared = project.declared.get(owner)
+    units = _partition_units(context, stored, declared) if context.has_asset_partitions else None
     tables = [] if units == [] else list(warehouse.read(name, columns, units))
     rows = pa.concat_tables([arrow_schema(columns).empty_table(), *tables])
     wanted = context.dagster_type.typing_type
@@ -145,8 +161,10 @@ def _chosen_columns(context: dg.InputContext, own: Schema) -> Schema:
     return tuple(known[name.lower()] for name in names)
 
 
-def _partition_units(context: dg.InputContext, stored: Stored, project: Project) -> list[Entry]:
+def _partition_units(
+    context: dg.InputContext, stored: Stored, table: TableConfig | None
+) -> list[Entry]:
     keys, units = set(context.asset_partition_keys), stored.ledger.stored
-    if table := project.declared.get(stored.name):
+    if table:
         return [unit for unit in units if table.partition(unit.day).isoformat() in keys]
     return [unit for unit in units if unit.identity in keys]

@@ -35,7 +35,7 @@ def arrow_type(type_: ColumnType) -> pa.DataType:
     if isinstance(type_, Struct):
         return pa.struct([(name, arrow_type(field)) for name, field in type_.fields])
     if isinstance(type_, Range):
-        return pa.struct([("start", arrow_type(type_.element)), ("end", arrow_type(type_.element))])
+        return arrow_type(type_.as_struct())
     if type_.name == "NUMERIC":
         return pa.decimal128(*type_.digits)
     if type_.name == "BIGNUMERIC":

@@ -6,7 +6,7 @@ from hashlib import sha256
 import msgspec
 
 from bq_platform.config import types
-from bq_platform.config.names import PROVENANCE_NAMES
+from bq_platform.config.names import PROVENANCE_TYPES
 from bq_platform.config.table import TableOptions
 from bq_platform.config.types import Array, ColumnType, Struct
 from bq_platform.errors import BadDataError
@@ -28,19 +28,16 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
 
 Schema = tuple[Column, ...]
 
+_PROVENANCE_DESCRIPTIONS = (
+    "Where the row came from",
+    "Its position there, from 1",
+    "The source's day",
+    "When it was loaded",
+    "Which version of which source",
+)
 PROVENANCE: Schema = tuple(
-    Column(name, type_name, description=description)
-    for name, (type_name, description) in zip(
-        PROVENANCE_NAMES,
-        [
-            ("STRING", "Where the row came from"),
-            ("INT64", "Its position there, from 1"),
-            ("DATE", "The source's day"),
-            ("TIMESTAMP", "When it was loaded"),
-            ("STRING", "Which version of which source"),
-        ],
-        strict=True,
-    )
+    Column(*column, description=description)
+    for column, description in zip(PROVENANCE_TYPES.items(), _PROVENANCE_DESCRIPTIONS, strict=True)
 )
 REJECTS: Schema = (
     Column("source", "STRING", description="Where the row came from"),
@@ -150,17 +147,17 @@ def _common_with_wrapper(wrapped: ColumnType, plain: ColumnType) -> ColumnType |
 def only_adds(before: Schema, after: Schema) -> bool:
     """Whether stored rows stay as they are: `after` appends columns or fields, and no more."""
     return len(before) <= len(after) and all(
-        old.name == new.name and _only_adds_fields(old.type, new.type)
+        old.name == new.name and only_adds_fields(old.type, new.type)
         for old, new in zip(before, after, strict=False)
     )
 
 
-def _only_adds_fields(old: ColumnType, new: ColumnType) -> bool:
+def only_adds_fields(old: ColumnType, new: ColumnType) -> bool:
     if isinstance(old, Array) and isinstance(new, Array):
-        return _only_adds_fields(old.element, new.element)
+        return only_adds_fields(old.element, new.element)
     if isinstance(old, Struct) and isinstance(new, Struct):
         return len(old.fields) <= len(new.fields) and all(
-            a[0] == b[0] and _only_adds_fields(a[1], b[1])
+            a[0] == b[0] and only_adds_fields(a[1], b[1])
             for a, b in zip(old.fields, new.fields, strict=False)
         )
     return old == new

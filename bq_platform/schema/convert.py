@@ -1,6 +1,7 @@
 """Any Arrow array to any column type, naming each value that does not fit."""
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -59,6 +60,24 @@ def blank(length: int, type_: ColumnType) -> pa.Array:
         return pa.nulls(length, arrow_type(type_))
     offsets = arrays.numbers(np.zeros(length + 1), pa.int32())
     return pa.ListArray.from_arrays(offsets, pa.nulls(0, arrow_type(type_.element)))
+
+
+def map_scalars(
+    values: pa.Array, type_: ColumnType, change: Callable[[pa.Array, Scalar], pa.Array]
+) -> pa.Array:
+    """A conformed column with `change` applied to the scalars in it, at any depth."""
+    if isinstance(type_, Scalar):
+        return change(values, type_)
+    if isinstance(type_, Array):
+        offsets = pc.subtract(values.offsets, values.offsets[0])
+        return pa.ListArray.from_arrays(
+            offsets, map_scalars(values.flatten(), type_.element, change)
+        )
+    names, members = zip(
+        *(type_.as_struct() if isinstance(type_, Range) else type_).fields, strict=True
+    )
+    fields = [map_scalars(*pair, change) for pair in zip(values.flatten(), members, strict=True)]
+    return pa.StructArray.from_arrays(fields, names=names, mask=pc.is_null(values))
 
 
 def _unwrapped(values: pa.Array) -> pa.Array:
@@ -182,8 +201,7 @@ def _range(values: pa.Array, type_: Range) -> Converted:
             ]
             pairs.append(dict(zip(("start", "end"), ends, strict=True)) if found else None)
         values = pa.array(pairs, pa.struct([("start", pa.string()), ("end", pa.string())]))
-    shape = Struct((("start", type_.element), ("end", type_.element)))
-    result, inner = _struct(values, shape, drop_fields=False)
+    result, inner = _struct(values, type_.as_struct(), drop_fields=False)
     backwards = pc.greater_equal(*result.flatten())
     return Converted(result, dict.fromkeys(arrays.positions(backwards), reason) | inner | faults)
 

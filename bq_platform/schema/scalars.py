@@ -23,7 +23,7 @@ def cast(values: pa.Array, type_: Scalar) -> pa.Array:
     if type_.name in ("STRING", "BYTES"):
         return _string_or_bytes(values, type_)
     if type_ == types.JSON and not (is_text(values.type) or is_bytes(values.type)):
-        return text.to_json(values)
+        return text.parse(text.to_json(values), type_)
     if type_ == types.GEOGRAPHY and is_bytes(values.type):
         values = _well_known_text(values)
     if type_ == types.UNTYPED or pa.types.is_nested(values.type):
@@ -126,6 +126,7 @@ _EXAMPLES = {
     "DATETIME": " (such as 2024-01-31 13:45:00)",
     "TIMESTAMP": " (such as 2024-01-31T13:45:00Z)",
     "INTERVAL": " (such as 1-2 3 4:05:06, in whole microseconds)",
+    "JSON": " (with no number that a FLOAT64 or a 64-bit integer would round)",
     "GEOGRAPHY": " (two-dimensional WKT or GeoJSON)",
 }
 

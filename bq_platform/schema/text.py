@@ -1,5 +1,6 @@
 """Typed values from their standard text, and back. Text that does not fit gives NULL."""
 
+import json
 import math
 import re
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from bq_platform.schema import arrays
 from bq_platform.schema.arrow_types import arrow_type, is_bytes, is_text
 
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
+WIDE_JSON_NUMBER = r"[\d.]{16}|[eE][+-]?\d{3}"
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _OFFSET = r"(Z|[+-]\d\d(:?\d\d)?)"
@@ -144,11 +146,20 @@ def _json(text: pa.Array, _: Scalar) -> pa.Array:
     def checked(value: str) -> str | None:
         try:
             msgspec.json.decode(value, type=msgspec.Raw)
-        except (msgspec.DecodeError, RecursionError):
+            if re.search(WIDE_JSON_NUMBER, value):
+                json.loads(value, parse_int=_check_json_number, parse_float=_check_json_number)
+        except (ValueError, msgspec.DecodeError, RecursionError):
             return None
         return value
 
     return _rewrite_each(text, r"(?s).*", checked)
+
+
+def _check_json_number(text: str) -> None:
+    """BigQuery's JSON holds 64-bit integers and floats, and would round any other number."""
+    is_integer = text.lstrip("-").isdecimal() and -(2**63) <= int(text) < 2**64
+    if not is_integer and Decimal(repr(float(text))) != Decimal(text):
+        raise ValueError("it would be rounded")
 
 
 def _geography(text: pa.Array, _: Scalar) -> pa.Array:

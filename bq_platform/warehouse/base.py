@@ -26,6 +26,8 @@ class Stored:
     name: TableName
     ledger: Ledger = field(default_factory=Ledger)
     objects: Mapping[TableName, Kind] = field(default_factory=dict)
+    # A commit has taken effect, but `objects` are not yet as it left them. See `Warehouse.finish`.
+    unfinished: bool = False
 
     @property
     def head(self) -> Head | None:
@@ -69,6 +71,8 @@ class Commit:
     rewrite: bool = False
     # Empty the values of stored rejects, since a new mask may cover them.
     scrub_rejects: bool = False
+    # The least and greatest value of key columns in `rows`, where that is known and none is NULL.
+    key_bounds: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
 
     @property
     def name(self) -> TableName:
@@ -78,22 +82,44 @@ class Commit:
     def columns(self) -> Schema:
         return (*self.head.columns, *PROVENANCE)
 
+    def ledger_after(self) -> Ledger:
+        before, forgotten = self.before.ledger, set(self.forgotten)
+        entries = {id_: entry for id_, entry in before.entries.items() if id_ not in forgotten}
+        return Ledger(before.version + 1, self.head, entries | {e.unit_id: e for e in self.written})
+
+
+@dataclass
+class Usage:
+    jobs: int = 0
+    bytes_billed: int = 0
+
 
 class Warehouse(ABC):
     sql: Statements
     # A sync commits whenever it has gathered this much, so that a long one keeps its progress.
     commit_bytes: int
 
+    def __init__(self) -> None:
+        self.usage = Usage()
+
     @abstractmethod
     def stored(self, name: TableName) -> Stored:
         """The ledger, and which of the table's objects exist. Writes nothing and costs nothing."""
 
     @abstractmethod
-    def commit(self, commit: Commit) -> Mapping[TableName, Kind]:
-        """Returns the objects that then exist.
+    def commit(self, commit: Commit) -> Stored:
+        """Returns the table as it then stands.
 
         Raises `StalePlanError`, having changed nothing, if another commit came first.
         """
+
+    def finish(self, name: TableName) -> None:
+        """Complete an `unfinished` commit. A warehouse whose DDL is transactional has none."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def check_access(self, dataset: str) -> str:
+        """Try what a load into the dataset needs. Raises, or says how things stand."""
 
     @abstractmethod
     def read(
@@ -102,7 +128,7 @@ class Warehouse(ABC):
         """Stored rows, all or those of some units, in the Arrow types they were committed in."""
 
     @abstractmethod
-    def fetch(self, statement: str) -> list[Any]:
+    def fetch(self, statement: str, about: TableName) -> list[Any]:
         """The small result of one of `sql`'s statements."""
 
     @abstractmethod

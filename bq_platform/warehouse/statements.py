@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Literal
 
 from bq_platform.config import types
 from bq_platform.config.names import TableName
@@ -23,9 +24,12 @@ class Staged:
     rows: str | None
     rejects: str | None
     removed_ids: str
+    slices: Sequence[str] = ("TRUE",)  # conditions on `r` that split the rows among INSERTs
 
 
 class Statements(ABC):
+    instant_type = "TIMESTAMP"
+
     @abstractmethod
     def quote(self, identifier: str) -> str: ...
 
@@ -73,37 +77,56 @@ class Statements(ABC):
             f"QUALIFY ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {self.newest_first(head)}) = 1"
         )
 
-    def row_changes(self, commit: "Commit", staged: Staged, refill: bool) -> Iterator[str]:
+    def row_changes(
+        self,
+        commit: "Commit",
+        staged: Staged,
+        into: TableName,
+        upkeep: Literal["none", "keys", "all"],
+    ) -> Iterator[str]:
         """The statements that bring a table's rows, rejects and dedupe table up to date.
 
-        `refill` rebuilds the dedupe table whole; otherwise only the keys that changed are touched.
+        `upkeep` is how much of a dedupe table needs it: none, the keys that change, or all.
         """
-        head, name = commit.head, commit.name
-        rows = self.table(name.rows(bool(head.dedupe)))
+        head, rows = commit.head, self.table(into)
         removed = self.of_units(commit.removed, staged.removed_ids) if commit.removed else None
-        keeps_table = head.dedupe is not None and head.dedupe.as_table
-        by_key = keeps_table and not refill and (removed or staged.rows)
-        if by_key:
+        if not (head.dedupe and head.dedupe.as_table):
+            upkeep = "none"
+        elif upkeep == "keys":
+            upkeep = "all" if commit.rewrite else "keys" if removed or staged.rows else "none"
+        if upkeep == "keys":
             assert head.dedupe
             key = ", ".join(f"r.{self.quote(column)}" for column in head.dedupe.key)
             arriving = [f"SELECT {key} FROM ({staged.rows}) AS r"] if staged.rows else []
             leaving = [f"SELECT {key} FROM {rows} AS r WHERE {removed}"] if removed else []
             touched = " UNION ALL ".join(arriving + leaving)
             yield f"CREATE TEMP TABLE {_TOUCHED} AS SELECT DISTINCT * FROM ({touched})"
-        if commit.rewrite or removed:
+        if (commit.rewrite and commit.before.head) or removed:
             yield f"DELETE FROM {rows} WHERE {'TRUE' if commit.rewrite else removed}"
-        if staged.rows:
-            yield f"INSERT INTO {rows} ({self.names(commit.columns)}) {staged.rows}"
-        if keeps_table and (refill or by_key):
-            assert head.dedupe
-            where = self.has_key_in("r", head.dedupe.key, _TOUCHED) if by_key else "TRUE"
-            yield f"DELETE FROM {self.table(name)} AS r WHERE {where}"
-            yield (
-                f"INSERT INTO {self.table(name)} ({self.names(commit.columns)}) "
-                f"{self.winners(rows, head, where)}"
-            )
+        columns = self.names(commit.columns)
+        for part in staged.slices if staged.rows else ():
+            yield f"INSERT INTO {rows} ({columns}) SELECT * FROM ({staged.rows}) AS r WHERE {part}"
+        if upkeep != "none":
+            where = self._touched_keys(commit) if upkeep == "keys" else "TRUE"
+            yield f"DELETE FROM {self.table(commit.name)} AS r WHERE {where}"
+            winners = self.winners(rows, head, where)
+            yield f"INSERT INTO {self.table(commit.name)} ({columns}) {winners}"
         if head.has_rejects:
             yield from self._reject_changes(commit, staged, removed)
+
+    def _touched_keys(self, commit: "Commit") -> str:
+        assert commit.head.dedupe
+        # Constant bounds let the engine skip data, but the keys of removed rows are not known here.
+        bounds = [
+            f"r.{self.quote(name)} BETWEEN {self.literal(low)} AND {self.literal(high)}"
+            for name, (low, high) in ({} if commit.removed else commit.key_bounds).items()
+        ]
+        return " AND ".join([*bounds, self.has_key_in("r", commit.head.dedupe.key, _TOUCHED)])
+
+    def literal(self, value: int | date) -> str:
+        if isinstance(value, datetime):
+            return f"{self.instant_type if value.tzinfo else 'DATETIME'} '{value}'"
+        return f"DATE '{value}'" if isinstance(value, date) else str(value)
 
     def _reject_changes(
         self, commit: "Commit", staged: Staged, removed: str | None
@@ -121,8 +144,10 @@ class Statements(ABC):
     def of_units(self, units: Sequence[Entry], ids: str) -> str:
         """The constant bounds let either engine skip the other days' data."""
         days = [unit.day for unit in units]
-        bounds = f"_source_date BETWEEN DATE '{min(days)}' AND DATE '{max(days)}'"
-        return f"{bounds} AND _unit_id IN ({ids})"
+        return f"{self.of_days(min(days), max(days))} AND _unit_id IN ({ids})"
+
+    def of_days(self, first: date, last: date) -> str:
+        return f"_source_date BETWEEN {self.literal(first)} AND {self.literal(last)}"
 
     def select(self, table: TableName, columns: Schema, where: str) -> str:
         return f"SELECT {self.names(columns, 'r.')} FROM {self.table(table)} AS r WHERE {where}"
@@ -130,8 +155,9 @@ class Statements(ABC):
     def count(self, table: TableName) -> str:
         return f"SELECT COUNT(*) FROM {self.table(table)}"
 
-    def count_by_unit(self, table: TableName) -> str:
-        return f"SELECT _unit_id, COUNT(*) FROM {self.table(table)} GROUP BY _unit_id"
+    def count_by_unit(self, table: TableName, first: date, last: date) -> str:
+        where = self.of_days(first, last)
+        return f"SELECT _unit_id, COUNT(*) FROM {self.table(table)} WHERE {where} GROUP BY _unit_id"
 
     def count_keys(self, table: TableName, key: Sequence[str]) -> str:
         """The number of distinct keys, and of rows."""

@@ -40,7 +40,7 @@ def duckdb_type(type_: ColumnType) -> str:
     if isinstance(type_, Array):
         return f"{duckdb_type(type_.element)}[]"
     if isinstance(type_, Range):
-        return duckdb_type(Struct((("start", type_.element), ("end", type_.element))))
+        return duckdb_type(type_.as_struct())
     if isinstance(type_, Struct):
         return f"STRUCT({', '.join(f'{quote(n)} {duckdb_type(t)}' for n, t in type_.fields)})"
     if type_.name in ("NUMERIC", "BIGNUMERIC"):
@@ -56,6 +56,8 @@ def number_order(text: str) -> str:
 
 
 class DuckDBStatements(Statements):
+    instant_type = "TIMESTAMPTZ"
+
     def quote(self, identifier: str) -> str:
         return quote(identifier)
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from bq_platform.config.types import Array, ColumnType, Struct
+from bq_platform.config.types import Scalar
 from bq_platform.schema import arrays, text
 from bq_platform.schema.columns import Schema
+from bq_platform.schema.convert import map_scalars
 from bq_platform.warehouse.base import Rows
 from bq_platform.warehouse.duckdb.dialect import MAX_DIGITS, is_stored_as_text
 
@@ -42,21 +42,13 @@ class Stream:
     def _storable(self, table: pa.Table) -> pa.Table:
         for at, column in enumerate(self._columns):
             if "BIGNUMERIC" in column.type_name:
-                values = _narrowed(arrays.whole(table.column(at)), column.type)
+                values = map_scalars(arrays.whole(table.column(at)), column.type, _narrowed)
                 table = table.set_column(at, column.name, values)
         return table
 
 
-def _narrowed(values: pa.Array, type_: ColumnType) -> pa.Array:
+def _narrowed(values: pa.Array, type_: Scalar) -> pa.Array:
     """DuckDB takes no 256-bit decimals."""
-    if isinstance(type_, Array):
-        offsets = pc.subtract(values.offsets, values.offsets[0])
-        return pa.ListArray.from_arrays(offsets, _narrowed(values.flatten(), type_.element))
-    if isinstance(type_, Struct):
-        pairs = zip(values.flatten(), type_.fields, strict=True)
-        fields = [_narrowed(field, field_type) for field, (_, field_type) in pairs]
-        names = [name for name, _ in type_.fields]
-        return pa.StructArray.from_arrays(fields, names=names, mask=pc.is_null(values))
     if is_stored_as_text(type_):
         return text.to_text(values)
     if pa.types.is_decimal256(values.type) and values.type.precision <= MAX_DIGITS:

@@ -31,6 +31,7 @@ class DuckDBWarehouse(Warehouse):
     commit_bytes = 128 << 20
 
     def __init__(self, path: Path, patience: float) -> None:
+        super().__init__()
         self._path = path
         self._patience = patience
 
@@ -46,7 +47,7 @@ class DuckDBWarehouse(Warehouse):
             rows = connection.execute(select).fetchall()
         return Stored(name, Ledger.decode(name, rows), objects)
 
-    def commit(self, commit: Commit) -> dict[TableName, Kind]:
+    def commit(self, commit: Commit) -> Stored:
         with self._connect(write=True) as connection:
             # Rows carry their own position, and without this DuckDB writes on one thread.
             connection.execute("SET preserve_insertion_order = false")
@@ -76,12 +77,18 @@ class DuckDBWarehouse(Warehouse):
             for batch in relation.to_arrow_reader(_READ_BATCH_ROWS):
                 yield align(pa.Table.from_batches([batch]), columns)
 
-    def fetch(self, statement: str) -> list[Any]:
+    def fetch(self, statement: str, about: TableName) -> list[Any]:
         with self._connect() as connection:
             try:
                 return list(connection.execute(statement).fetchall())
             except (duckdb.CatalogException, duckdb.BinderException) as error:
                 raise PlatformError(f"{first_line(error)} Run `bqp sync` to restore it.") from None
+
+    def check_access(self, dataset: str) -> str:
+        with self._connect():
+            if not os.access(self._path if self._path.exists() else self._path.parent, os.W_OK):
+                raise PlatformError(f"{self._path} cannot be written. Check its permissions.")
+        return f"{self._path} can be written."
 
     def query(self, googlesql: str) -> "pa.Table":
         from bq_platform.warehouse.duckdb.query import run_query
@@ -125,7 +132,7 @@ class _Transaction:
         self._objects = _objects(connection, commit.name)
         self._streams: list[Any] = []
 
-    def run(self) -> dict[TableName, Kind]:
+    def run(self) -> Stored:
         commit = self._commit
         self._run("BEGIN")
         self._claim_ledger()
@@ -139,13 +146,14 @@ class _Transaction:
             removed_ids=_listed([entry.unit_id for entry in commit.removed]),
         )
         try:
-            for statement in _SQL.row_changes(commit, staged, refill or commit.rewrite):
+            rows = self._name.rows(bool(commit.head.dedupe))
+            for statement in _SQL.row_changes(commit, staged, rows, "all" if refill else "keys"):
                 self._connection.execute(statement)
         except duckdb.Error as error:
             raise next((s.error for s in self._streams if s.error), error) from None
         self._write_ledger()
         self._run("COMMIT")
-        return self._objects
+        return Stored(self._name, commit.ledger_after(), self._objects)
 
     def _claim_ledger(self) -> None:
         name, before = self._name.ledger, self._commit.before

@@ -1,0 +1,212 @@
+"""A declared table's objects in BigQuery, and the DDL that makes them match its ledger.
+
+BigQuery's DDL cannot join a transaction. So the ledger commits first and says what the objects must
+be; labels on them say what they are; and whoever finds a difference settles it.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+
+from google.cloud import bigquery
+
+from bq_platform.config import types
+from bq_platform.config.names import TableName
+from bq_platform.errors import ConfigError
+from bq_platform.ledger import HEAD_ID, Head, Ledger
+from bq_platform.schema.columns import PROVENANCE, Schema, by_name
+from bq_platform.warehouse.base import Kind, Stored
+from bq_platform.warehouse.bigquery.dialect import BigQueryStatements, quote, sql_type, string
+
+STALE = "stale plan"
+_OWNER, _MADE = "bqp-owner", "bqp-made"
+_MAX_CLUSTER_COLUMNS = 4
+PARTITIONS_PER_STATEMENT = 3_900  # BigQuery allows 4,000
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How a table is partitioned and clustered."""
+
+    partition_by: str | None
+    cluster_by: tuple[str, ...]
+
+    @classmethod
+    def of(cls, table: bigquery.Table) -> "Arrangement":
+        partitioning = table.time_partitioning
+        return cls(partitioning and partitioning.field, tuple(table.clustering_fields or ()))
+
+    @classmethod
+    def wanted(cls, head: Head, of_dedupe: bool = False) -> "Arrangement":
+        columns = by_name((*head.columns, *PROVENANCE))
+        key = [columns[name.lower()] for name in (head.dedupe.key if head.dedupe else ())]
+        cluster_by = head.layout.cluster_by
+        if cluster_by is None:
+            cluster_by = tuple(column.name for column in key if types.can_cluster(column.type))
+        # A key's winner may come from any day, so source days would prune nothing there.
+        default = None if of_dedupe else "_source_date"
+        return cls(head.layout.partition_by or default, cluster_by[:_MAX_CLUSTER_COLUMNS])
+
+
+def labels(name: TableName, made: str = "") -> dict[str, str]:
+    return {"tool": "bq_platform", _OWNER: _digest(str(name)), **({_MADE: made} if made else {})}
+
+
+def next_table(name: TableName, storage: str) -> TableName:
+    """Where a commit puts the rows when the table itself has to be replaced."""
+    return name.bookkeeping(f"next_{storage}")
+
+
+def options(own_labels: Mapping[str, str], description: str = "") -> str:
+    pairs = ", ".join(f"({string(key)}, {string(value)})" for key, value in own_labels.items())
+    return f"OPTIONS(labels = [{pairs}]{description and f', description = {string(description)}'})"
+
+
+def definitions(columns: Schema) -> str:
+    return ", ".join(
+        f"{quote(column.name)} {sql_type(column.type, parameters=True)}"
+        + (column.description and f" OPTIONS(description = {string(column.description[:1024])})")
+        for column in columns
+    )
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Objects:
+    name: TableName
+    ledger: Ledger
+    found: Mapping[TableName, bigquery.Table]
+    sql: BigQueryStatements
+
+    def kind(self, name: TableName) -> Kind | None:
+        if (table := self.found.get(name)) is None:
+            return None
+        if table.labels.get(_OWNER) != _digest(str(self.name)):
+            return "foreign"
+        return "view" if table.table_type == "VIEW" else "table"
+
+    def _was_made(self, name: TableName, made: str) -> bool:
+        return self.kind(name) in ("table", "view") and self.found[name].labels.get(_MADE) == made
+
+    def holder(self, head: Head) -> TableName | None:
+        """The table that has the ledger's rows now. None if it was dropped by hand."""
+        places = (self.name, self.name.rows(keyed=True), next_table(self.name, head.storage))
+        return next((name for name in places if self._was_made(name, head.storage)), None)
+
+    def has_dedupe(self, head: Head) -> bool:
+        return head.dedupe is not None and self._was_made(self.name, self._dedupe_digest(head))
+
+    def stored(self) -> Stored:
+        """The objects as they are, or as they will be once settled."""
+        head = self.ledger.head
+        kinds = {name: kind for name in self.found if (kind := self.kind(name))}
+        if head is None:
+            return Stored(self.name, self.ledger, kinds)
+        rows = self.name.rows(bool(head.dedupe))
+        if self.holder(head) is None:
+            if kinds.get(rows) == "table":
+                raise ConfigError(
+                    f"{rows} is not the table that its ledger describes: it was restored, or its "
+                    "labels were edited. Drop it to load everything again."
+                )
+            return Stored(self.name, self.ledger, kinds)
+        settled: dict[TableName, Kind] = {rows: "table"}
+        if head.dedupe:
+            settled[self.name] = "table" if head.dedupe.as_table else "view"
+        for name in (self.name.ledger, self.name.rejects, self.name.rows(keyed=True), self.name):
+            is_kept = name in (self.name.ledger, self.name.rejects) or kinds.get(name) == "foreign"
+            if is_kept and name in kinds:
+                settled[name] = kinds[name]
+        return Stored(self.name, self.ledger, settled, unfinished=any(self._settling(head)))
+
+    def stored_or_none(self) -> Stored | None:
+        """For a ledger that may be out of date, so that a mismatch proves nothing."""
+        try:
+            return self.stored()
+        except ConfigError:
+            return None
+
+    def settling_script(self) -> str:
+        head = self.ledger.head
+        assert head
+        self.stored().check_ours([self.name, self.name.rows(bool(head.dedupe))])
+        guard = (
+            f"SELECT IF(version = {self.ledger.version}, version, ERROR('{STALE}')) "
+            f"FROM {self.sql.table(self.name.ledger)} WHERE id = '{HEAD_ID}'"
+        )
+        return ";\n".join([guard, *self._settling(head)])
+
+    def _settling(self, head: Head) -> Iterator[str]:
+        table, raw = self.sql.table, self.name.rows(keyed=True)
+        rows, holder = self.name.rows(bool(head.dedupe)), self.holder(head)
+        assert holder
+        if holder != rows and self._can_replace_at_once(rows, holder, head):
+            own = options(self.found[holder].labels, self.found[holder].description or "")
+            select = self.sql.select(holder, (*head.columns, *PROVENANCE), "TRUE")
+            yield self._create_table(rows, head, Arrangement.wanted(head), own, select)
+            yield f"DROP TABLE {table(holder)}"
+        elif holder != rows:
+            yield from self._drop(rows)
+            yield f"ALTER TABLE {table(holder)} RENAME TO {quote(rows.table)}"
+        if head.dedupe is None:
+            yield from self._drop(raw) if holder != raw else ()
+        elif not self.has_dedupe(head):
+            kind: Kind = "table" if head.dedupe.as_table else "view"
+            if holder != self.name:
+                yield from self._make_way(self.name, kind, Arrangement.wanted(head, of_dedupe=True))
+            yield self._create_dedupe(head)
+
+    def _can_replace_at_once(self, rows: TableName, holder: TableName, head: Head) -> bool:
+        """Whether one statement can swap the table, so that readers never find it missing."""
+        new = self.found[holder]
+        return (
+            holder == next_table(self.name, head.storage)
+            and self.kind(rows) == "table"
+            and Arrangement.of(self.found[rows]) == Arrangement.of(new) == Arrangement.wanted(head)
+            and head.layout.partition_by is None
+            and len({entry.day for entry in self.ledger.stored}) <= PARTITIONS_PER_STATEMENT
+            and "policyTags" not in str(new.to_api_repr()["schema"])  # DDL cannot set them
+        )
+
+    def _make_way(self, name: TableName, kind: Kind, wanted: Arrangement) -> Iterator[str]:
+        """CREATE OR REPLACE is atomic, but changes neither an object's kind nor its arrangement."""
+        if self.kind(name) != kind or (
+            kind == "table" and Arrangement.of(self.found[name]) != wanted
+        ):
+            yield from self._drop(name)
+
+    def _drop(self, name: TableName) -> Iterator[str]:
+        if (kind := self.kind(name)) in ("table", "view"):
+            yield f"DROP {str(kind).upper()} IF EXISTS {self.sql.table(name)}"
+
+    def _winners(self, head: Head) -> str:
+        return self.sql.winners(self.sql.table(self.name.rows(keyed=True)), head)
+
+    def _dedupe_digest(self, head: Head) -> str:
+        assert head.dedupe
+        if head.dedupe.as_table:  # new columns are added to it in place
+            return _digest(f"{head.dedupe} {head.storage}")
+        return _digest(f"{self._winners(head)} {head.columns} {head.layout.description}")
+
+    def _create_dedupe(self, head: Head) -> str:
+        assert head.dedupe
+        own = options(labels(self.name, self._dedupe_digest(head)), head.layout.description)
+        if head.dedupe.as_table:
+            arrangement = Arrangement.wanted(head, of_dedupe=True)
+            return self._create_table(self.name, head, arrangement, own, self._winners(head))
+        return f"CREATE OR REPLACE VIEW {self.sql.table(self.name)} {own} AS {self._winners(head)}"
+
+    def _create_table(
+        self, name: TableName, head: Head, arrangement: Arrangement, own_options: str, select: str
+    ) -> str:
+        columns = (*head.columns, *PROVENANCE)
+        clauses = [f"CREATE OR REPLACE TABLE {self.sql.table(name)} ({definitions(columns)})"]
+        if by := arrangement.partition_by:
+            is_date = by_name(columns)[by.lower()].type == types.DATE
+            clauses.append(f"PARTITION BY {quote(by) if is_date else f'DATE({quote(by)})'}")
+        if arrangement.cluster_by:
+            clauses.append(f"CLUSTER BY {', '.join(map(quote, arrangement.cluster_by))}")
+        return " ".join([*clauses, own_options, f"AS {select}"])

@@ -1,0 +1,215 @@
+"""BigQuery as a warehouse."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+from google.auth.credentials import AnonymousCredentials, Credentials
+from google.cloud import bigquery
+
+from bq_platform.config.names import TableName
+from bq_platform.config.table import UploadFormat
+from bq_platform.config.targets import BigQueryTarget
+from bq_platform.errors import PlatformError, StalePlanError
+from bq_platform.ledger import Entry, Ledger
+from bq_platform.schema.columns import Schema
+from bq_platform.schema.conform import align
+from bq_platform.warehouse.base import Commit, Stored, Warehouse, owned_names
+from bq_platform.warehouse.bigquery import objects
+from bq_platform.warehouse.bigquery.api import Api, BigQueryError, is_passing_failure, translated
+from bq_platform.warehouse.bigquery.dialect import BigQueryStatements
+from bq_platform.warehouse.bigquery.objects import Objects
+from bq_platform.warehouse.bigquery.transaction import Transaction
+
+SCOPES = ["https://www.googleapis.com/auth/bigquery"]
+_LOST_RACE = re.compile(rf"{objects.STALE}|concurrent update|Could not serialize access")
+_MAX_LOOKS = 20
+_MAX_SETTLING_FAILURES = 4
+
+
+def connect(project: str, credentials: Callable[[list[str]], Credentials]) -> bigquery.Client:
+    if host := os.environ.get("BIGQUERY_EMULATOR_HOST"):
+        endpoint = host if "://" in host else f"http://{host}"
+        return bigquery.Client(
+            project, AnonymousCredentials(), client_options={"api_endpoint": endpoint}
+        )
+    return bigquery.Client(project, credentials(SCOPES))
+
+
+class BigQueryWarehouse(Warehouse):
+    sql: BigQueryStatements
+    # Each commit costs two jobs and a minimum bill, so they are larger than DuckDB's.
+    commit_bytes = 1 << 30
+
+    def __init__(
+        self, client: bigquery.Client, target: BigQueryTarget, format_: UploadFormat
+    ) -> None:
+        super().__init__()
+        self.sql = BigQueryStatements(target.project)
+        self._api = Api(client, target, self.usage)
+        self._format = format_
+
+    def stored(self, name: TableName) -> Stored:
+        return self._look(name).stored()
+
+    def commit(self, commit: Commit) -> Stored:
+        name, api = commit.name, self._api
+        api.location(name.dataset, create=True)
+        found = self._objects(name, commit.before.ledger)
+        if found.stored_or_none() != commit.before:
+            raise StalePlanError("another run changed the table first")
+        transaction = Transaction(api, found, commit, self._format)
+        try:
+            transaction.run()
+        except BigQueryError as error:
+            self._raise_unless_committed(transaction, error)
+        after = self._objects(name, transaction.commit.ledger_after()).stored_or_none()
+        if after is None or after.unfinished or after.head is None:
+            self.finish(name)
+            after = self._objects(name, transaction.commit.ledger_after()).stored_or_none()
+        # If another run has moved on already, the next commit finds that out.
+        return after or Stored(name, transaction.commit.ledger_after())
+
+    def _raise_unless_committed(self, transaction: Transaction, error: BigQueryError) -> None:
+        """A job that reports failure may have committed first, so the ledger is asked."""
+        commit = transaction.commit
+        now = self._look(commit.name).ledger
+        if (now.version, now.head) == (commit.before.ledger.version + 1, commit.head):
+            return
+        is_overtaken = now.version != commit.before.ledger.version
+        is_ours = now.head is not None and now.head.storage == commit.head.storage
+        # While the ledger has not moved, a job whose fate is unknown could still commit.
+        if transaction.replaces_table and not is_ours and (is_overtaken or error.is_job_s):
+            with suppress(PlatformError):
+                self._api.delete_table(transaction.next_table)
+        if is_overtaken or _LOST_RACE.search(error.message):
+            raise StalePlanError("another run changed the table first") from None
+        raise error
+
+    def finish(self, name: TableName) -> None:
+        """Runs that find the same work send the same job id, so it is done once between them."""
+        attempts: dict[int, Iterator[int]] = {}
+        failures = 0
+        while (found := self._look(name)).stored().unfinished:
+            head, version = found.ledger.head, found.ledger.version
+            assert head
+            attempt = next(attempts.setdefault(version, count()))
+            try:
+                job_id = f"bqp_settle_{head.storage}_{version}_{attempt}"
+                self._api.query(found.settling_script(), name, job_id=job_id)
+            except BigQueryError as error:
+                # The failure may be an earlier run's, and its cause long since mended.
+                failures += self._api.sent_last_job
+                passing = is_passing_failure({"reason": error.reason, "message": error.message})
+                is_final = self._api.sent_last_job and not (
+                    passing or objects.STALE in error.message
+                )
+                if not error.is_job_s or is_final or failures == _MAX_SETTLING_FAILURES:
+                    raise
+                if passing and self._api.sent_last_job:
+                    self._api.pause(failures)
+            else:
+                failures += self._api.sent_last_job
+                if failures > _MAX_SETTLING_FAILURES:
+                    raise PlatformError(f"{name} keeps changing back. Check what else alters it.")
+                self._remove_leftovers(name, version)
+
+    def _remove_leftovers(self, name: TableName, version: int) -> None:
+        """Replacement tables that killed runs made, for versions that can no longer commit."""
+        pattern = re.escape(objects.next_table(name, "@").table).replace("@", r"(\d+)_[0-9a-f]{8}")
+        with suppress(PlatformError), translated():
+            dataset = bigquery.DatasetReference(self._api.target.project, name.dataset)
+            for table in self._api.client.list_tables(dataset, **self._api.patient):
+                if (match := re.fullmatch(pattern, table.table_id)) and int(match[1]) <= version:
+                    self._api.delete_table(TableName(name.dataset, table.table_id))
+
+    def _look(self, name: TableName) -> Objects:
+        """The ledger and the objects as they were at one moment. Runs no job."""
+        api = self._api
+        for _ in range(_MAX_LOOKS):
+            found = self._objects(name, Ledger())
+            table = found.found.get(name.ledger)
+            if table is None or found.kind(name.ledger) != "table":
+                if not found.found or table or api.table(name.ledger) is None:
+                    return found
+                continue
+            ledger = self._ledger(name, table)
+            found = Objects(name, ledger, found.found, self.sql)
+            stored = found.stored_or_none()
+            if stored and stored.head and not stored.unfinished:
+                return found
+            # Something is amiss, or else a commit landed between the reads.
+            found = self._objects(name, ledger)
+            if self._ledger(name, table).version == ledger.version:
+                return found
+        raise PlatformError(
+            "other runs kept changing the table while it was being read. Try again."
+        )
+
+    def _ledger(self, name: TableName, table: bigquery.Table) -> Ledger:
+        with translated():
+            while True:
+                pages = self._api.client.list_rows(table, **self._api.patient)
+                rows = [(row["id"], row["version"], row["record"]) for row in pages]
+                # Pages are no snapshot, unless the table did not change while they were read.
+                now = self._api.table(name.ledger) if pages.page_number > 1 else table
+                if now is None or now.modified == table.modified:
+                    return Ledger.decode(name, rows)
+                table = now
+
+    def _objects(self, name: TableName, ledger: Ledger) -> Objects:
+        def get(names: list[TableName]) -> dict[TableName, bigquery.Table]:
+            with ThreadPoolExecutor(len(names)) as pool:
+                tables = zip(names, pool.map(self._api.table, names), strict=True)
+                return {own: table for own, table in tables if table}
+
+        found = Objects(name, ledger, get(owned_names(name)), self.sql)
+        if ledger.head and found.holder(ledger.head) is None:
+            # In this order: settling makes the table before it drops the replacement.
+            tables = get([objects.next_table(name, ledger.head.storage)])
+            found = Objects(name, ledger, tables | get(owned_names(name)), self.sql)
+        return found
+
+    def read(
+        self, table: TableName, columns: Schema, units: Sequence[Entry] | None = None
+    ) -> Iterator[pa.Table]:
+        where, parameters = "TRUE", []
+        if units:
+            where = self.sql.of_units(units, "SELECT id FROM UNNEST(@units) AS id")
+            parameters = [
+                bigquery.ArrayQueryParameter("units", "STRING", [u.unit_id for u in units])
+            ]
+        job = self._api.query(self.sql.select(table, columns, where), table, parameters)
+        with translated():
+            for batch in job.result(**self._api.patient).to_arrow_iterable():
+                yield align(pa.Table.from_batches([batch]), columns)
+
+    def fetch(self, statement: str, about: TableName) -> list[Any]:
+        job = self._api.query(statement, about)
+        with translated():
+            return [row.values() for row in job.result(**self._api.patient)]
+
+    def query(self, googlesql: str) -> pa.Table:
+        # A user's script may have changed data before it failed, so it is not run again.
+        job = self._api.query(googlesql, attempts=1)
+        with translated():
+            rows = job.result(**self._api.patient)
+            if not rows.schema or job.statement_type not in ("SELECT", "SCRIPT"):
+                return pa.table({})
+            table = rows.to_arrow(create_bqstorage_client=False)
+        for at, field in enumerate(rows.schema):
+            if field.field_type == "JSON" and field.mode != "REPEATED":
+                table = table.set_column(
+                    at, field.name, table.column(at).cast(pa.string()).cast(pa.json_())
+                )
+        return table
+
+    def check_access(self, dataset: str) -> str:
+        from bq_platform.warehouse.bigquery.access import check_access
+
+        return check_access(self._api, dataset)
