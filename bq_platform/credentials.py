@@ -1,13 +1,211 @@
-"""Google credentials, by the name that `platform.yaml` gives them."""
+"""Google credentials, by the name that `platform.yaml` gives them.
 
-from typing import TYPE_CHECKING
+A library's own words about a key or a token file are never passed on: they may quote it.
+"""
 
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from bq_platform.config.credentials import OAuth, ServiceAccount
 from bq_platform.config.project import Project
+from bq_platform.errors import ConfigError, PlatformError
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
 
+BIGQUERY_SCOPE = "https://www.googleapis.com/auth/bigquery"
+STORAGE_READ_SCOPE = "https://www.googleapis.com/auth/devstorage.read_only"
+DRIVE_READ_SCOPE = "https://www.googleapis.com/auth/drive.readonly"
+LOGIN_SCOPES = [BIGQUERY_SCOPE, STORAGE_READ_SCOPE, DRIVE_READ_SCOPE]
+
+PRIVATE_FOLDER = ".bqp"
+_KEY_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
+_TOKEN_FIELDS = ("refresh_token", "token_uri", "client_id", "client_secret")
+# Off Google Cloud, finding nothing takes seconds, and each table would look for itself.
+_REMEMBER_DEFAULT_SECONDS = 60
+_defaults: dict[object, tuple[float, "Credentials | None"]] = {}
+
+
+class NoCredentialsError(ConfigError):
+    """None are named, and the machine has none. Public data may still be readable."""
+
 
 def google_credentials(project: Project, name: str | None, scopes: list[str]) -> "Credentials":
-    """The named credentials, or with no name, Application Default Credentials."""
-    raise NotImplementedError
+    """The named credentials, or with no name, Application Default Credentials.
+
+    No token is fetched yet. When one is, a refusal raises `ConfigError`, and a failure that may
+    pass raises `PlatformError`.
+    """
+    if name is None:
+        return _default(scopes)
+    config = project.credentials(name)
+    if isinstance(config, ServiceAccount):
+        return _service_account(project, name, config, scopes)
+    return _user(project, name, config, scopes)
+
+
+def token_path(project: Project, name: str, config: OAuth) -> Path:
+    if config.token_file:
+        return project.root / Path(config.token_file).expanduser()
+    return project.root / PRIVATE_FOLDER / f"{quote(name, safe='')}.token.json"
+
+
+def save_token(path: Path, credentials: Any, scopes: list[str]) -> None:
+    """Replaces the file in one step. At no moment can anyone but its owner read it."""
+    token = {field: getattr(credentials, field) for field in _TOKEN_FIELDS}
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")  # mode 0600
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            json.dump({"type": "authorized_user", **token, "scopes": scopes}, file, indent=2)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def read_json_file(project: Project, name: str, option: str, file: str) -> dict[str, Any]:
+    """The object in the file that an option of the named credentials points to."""
+    place = f"credentials '{name}': `{option}`"
+    if "{" in file or "PRIVATE KEY" in file or len(file) > 1024:
+        remedy = "Put it under `json`." if option == "file" else "Save it, and give its path."
+        raise ConfigError(f"{place} holds a file's content, not its path. {remedy}")
+    path = project.root / Path(file).expanduser()
+    try:
+        data = _parse(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(
+            f"{place}: {path} cannot be read ({error.strerror}). Mend that."
+        ) from None
+    if data is None:
+        raise ConfigError(f"{place}: {path} is not a JSON object. Download it again.")
+    return data
+
+
+def _parse(text: str | bytes) -> dict[str, Any] | None:
+    try:
+        # Shells and .env files turn the \n in a private key into line breaks.
+        data = json.loads(text, strict=False)
+    except ValueError:
+        return None
+    return data if isinstance(data, dict) else None
+
+
+def _default(scopes: list[str]) -> "Credentials":
+    key = (os.environ.get(_KEY_VARIABLE), os.environ.get("CLOUDSDK_CONFIG"), *scopes)
+    if key not in _defaults or _defaults[key][0] < time.monotonic():
+        found = _discover(scopes)
+        _defaults[key] = (time.monotonic() + _REMEMBER_DEFAULT_SECONDS, found)
+    if (credentials := _defaults[key][1]) is None:
+        raise NoCredentialsError(
+            "no `credentials` are named, and this machine has no Application Default Credentials. "
+            "Name some in platform.yaml, or run `gcloud auth application-default login`."
+        )
+    return credentials
+
+
+def _discover(scopes: list[str]) -> "Credentials | None":
+    import google.auth
+    from google.auth.exceptions import GoogleAuthError, TransportError
+
+    place = "Application Default Credentials"
+    has_file = bool(os.environ.get(_KEY_VARIABLE))
+    remedy = (
+        f"Point {_KEY_VARIABLE} at a valid key file, or unset it."
+        if has_file
+        else "Run `gcloud auth application-default login`."
+    )
+    try:
+        credentials, _ = google.auth.default(scopes=scopes)
+    except TransportError:
+        raise _unreachable(place) from None
+    except (GoogleAuthError, OSError, ValueError, TypeError, AttributeError) as error:
+        # One exception stands for both "none" and "broken", and broken must not mean anonymous.
+        if not has_file and "default credentials were not found" in str(error):
+            return None
+        raise ConfigError(f"{place}: their file is missing or not valid. {remedy}") from None
+    return _explaining_failures(credentials, place, remedy)
+
+
+def _service_account(
+    project: Project, name: str, config: ServiceAccount, scopes: list[str]
+) -> "Credentials":
+    from google.oauth2 import service_account
+
+    place = f"credentials '{name}'"
+    remedy = "Create a JSON key for the service account, and give it unchanged."
+    if config.json_ is None:
+        key = read_json_file(project, name, "file", config.file or "")
+    elif (parsed := _parse(config.json_.get_secret_value().removeprefix("\ufeff"))) is not None:
+        key = parsed
+    else:
+        raise ConfigError(
+            f"{place}: `json` is not a JSON object. Give the key's whole text, or use `file`."
+        )
+    if "installed" in key or "web" in key:
+        raise ConfigError(f"{place}: this is an OAuth client, not a key. Use `type: oauth`.")
+    for field in ("client_email", "private_key", "token_uri"):
+        if not _has_text(key, field):
+            raise ConfigError(f"{place}: the key has no `{field}`. {remedy}")
+    try:
+        credentials = service_account.Credentials.from_service_account_info(key, scopes=scopes)
+    except Exception:  # which one depends on the cryptography library
+        raise ConfigError(f"{place}: the key's `private_key` is damaged. {remedy}") from None
+    remedy = "Check that the key and its account still exist, and that this clock is right."
+    return _explaining_failures(credentials, place, remedy)
+
+
+def _user(project: Project, name: str, config: OAuth, scopes: list[str]) -> "Credentials":
+    from google.oauth2 import credentials as user
+
+    place, login = f"credentials '{name}'", f"Run `bqp login {name}`"
+    path = token_path(project, name, config)
+    try:
+        token = _parse(path.read_bytes()) or {}
+    except FileNotFoundError:
+        raise ConfigError(f"{place}: you are not logged in. {login}.") from None
+    except OSError as error:
+        raise ConfigError(f"{place}: {path} cannot be read ({error.strerror}). {login}.") from None
+    granted = token.get("scopes")
+    if not isinstance(granted, list) or not all(_has_text(token, f) for f in _TOKEN_FIELDS):
+        raise ConfigError(f"{place}: {path} is damaged. {login} again.")
+    for scope in scopes:
+        if scope in LOGIN_SCOPES and scope not in granted:
+            raise ConfigError(f"{place}: the login did not allow {scope}. {login}, and allow it.")
+    # With no scopes, a refresh gets those of the login. Asking for any other would be refused.
+    credentials = user.Credentials(None, **{field: token[field] for field in _TOKEN_FIELDS})
+    remedy = f"The login has expired or was revoked. {login} again."
+    return _explaining_failures(credentials, place, remedy)
+
+
+def _has_text(data: dict[str, Any], field: str) -> bool:
+    return isinstance(data.get(field), str) and bool(data[field])
+
+
+def _explaining_failures(credentials: Any, place: str, remedy: str) -> "Credentials":
+    """Any client may refresh at any time, and only here is it known what the remedy would be."""
+    from google.auth.exceptions import GoogleAuthError, TransportError
+
+    refresh = credentials.refresh
+
+    def refresh_or_explain(request: object) -> None:
+        try:
+            refresh(request)
+        except GoogleAuthError as error:
+            is_network = any(isinstance(e, TransportError) for e in (error, error.__cause__))
+            if is_network or error.retryable:
+                raise _unreachable(place) from None
+            answer = next((part for part in error.args if isinstance(part, dict)), {})
+            code = f" ({answer['error']})" if _has_text(answer, "error") else ""
+            raise ConfigError(f"{place}: Google refused them{code}. {remedy}") from None
+
+    credentials.refresh = refresh_or_explain
+    explaining: Credentials = credentials
+    return explaining
+
+
+def _unreachable(place: str) -> PlatformError:
+    return PlatformError(f"{place}: Google's token service failed to answer. Try again.")
