@@ -19,7 +19,7 @@ MANY_FILES = 10
 
 
 class Comparison:
-    """`files` are would-be entries. `checksum_of` reads one, and gives "" if it cannot."""
+    """`files` are would-be entries. `checksum_of` gives "" for one that is new or unreadable."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Comparison:
         return self._plan
 
     def _with_known_checksum(self, file: Entry) -> Entry:
-        """A known file's checksum: the ledger's if its stamp is the same, else its bytes'."""
+        """A known file's checksum: the ledger's if its stamp is the same, else its own."""
         hold = self._holds.get(file.identity)
         known = [*self._unmatched.get(file.identity, ()), *filter(None, [hold])]
         if file.checksum or not known:
@@ -63,9 +63,7 @@ class Comparison:
         for entry in known:
             if entry.stamp == file.stamp and file.stamp and entry.checksum:
                 return replace(file, checksum=entry.checksum)
-        if any(entry.size == file.size for entry in known):
-            return replace(file, checksum=self._checksum_of(file))
-        return file
+        return replace(file, checksum=self._checksum_of(file))
 
     def _take_same_content(self, file: Entry) -> Entry | None:
         versions = self._unmatched.get(file.identity, [])

@@ -9,6 +9,8 @@ from urllib.parse import unquote
 from bq_platform.errors import BadDataError
 
 DATE_PART = "date"
+EVERYTHING = "**/*"
+_EXTENSION = re.compile(r"(\.\w+)+$")
 _TOKEN = re.compile(r"(\*+|\{\w+\})")
 # Day-first and month-first names match too, to be refused by name instead of passed over.
 _DATE = r"\d{4}[-_./]\d\d?[-_./]\d\d?|\d{8}|\d\d?[-_.]\d\d?[-_.]\d{4}"
@@ -27,7 +29,11 @@ def split_url(url: str) -> tuple[str, str]:
     token = _TOKEN.search(url)
     cut = url.rfind("/", 0, token.start() if token else len(url))
     base, rest = url[: cut + 1], url[cut + 1 :]
-    return base, f"{rest}**/*" if not rest or rest.endswith("/") else rest
+    return base, rest + EVERYTHING if not rest or rest.endswith("/") else rest
+
+
+def is_literal(pattern: str) -> bool:
+    return not _TOKEN.search(pattern)
 
 
 class Pattern:
@@ -41,9 +47,12 @@ class Pattern:
             for text in exclude
         ]
         self._folders = self._folder_matcher()
-        literal = _TOKEN.search(self._segments[0])
-        # Lets an object store list less.
-        self.prefix = self._segments[0][: literal.start()] if literal else ""
+        # These let an object store list less. An extension may be in any letter case, and a date
+        # may span folders.
+        first = self._segments[0]
+        varies = _TOKEN.search(first) or _EXTENSION.search(first)
+        self.prefix = first[: varies.start()] if varies else first
+        self.is_flat = len(self._segments) == 1 and f"{{{DATE_PART}}}" not in first
 
     def match(self, path: str) -> dict[str, str | None] | None:
         """The values of the `{…}` parts, or None if the path is not one of ours."""
@@ -87,7 +96,7 @@ def _compile(segments: list[str], tail: str = "") -> re.Pattern[str]:
         if segment == "**":
             regex += ".*" if is_last else "(?:[^/]+/)*"
             continue
-        extension = re.search(r"(\.\w+)+$", segment) if is_last else None
+        extension = _EXTENSION.search(segment) if is_last else None
         for token in _TOKEN.split(segment[: extension.start()] if extension else segment):
             name = token[1:-1]
             if not _TOKEN.fullmatch(token):

@@ -19,10 +19,10 @@ _VERSION_KEYS = ("size", "generation", "ETag", "etag", "CRC", *_TIME_KEYS)
 
 
 class FsspecStore(Store):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, **options: object) -> None:
         try:
             self._files, base = fsspec.url_to_fs(
-                url, use_listings_cache=False, skip_instance_cache=True
+                url, use_listings_cache=False, skip_instance_cache=True, **options
             )
         except (ImportError, ValueError) as error:
             raise ConfigError(f"the source's `url` cannot be used: {error}") from None

@@ -1,9 +1,10 @@
 """Files in any store, as a source."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import date, datetime, tzinfo
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,22 @@ from bq_platform.ledger import Entry
 from bq_platform.schema.names import fold, spellings
 from bq_platform.sources.base import Plan, Reading, Request, Source
 from bq_platform.sources.files.compare import MANY_FILES, Comparison, mass_deletion
-from bq_platform.sources.files.pattern import DATE_PART, Pattern, parse_day, split_url
-from bq_platform.sources.files.store import Listed, MissingFolderError, Store, checksum
+from bq_platform.sources.files.pattern import (
+    DATE_PART,
+    EVERYTHING,
+    Pattern,
+    is_literal,
+    parse_day,
+    split_url,
+)
+from bq_platform.sources.files.recognize import Recognizer
+from bq_platform.sources.files.store import (
+    DamagedError,
+    Listed,
+    MissingFolderError,
+    Store,
+    checksum,
+)
 
 if TYPE_CHECKING:
     from bq_platform.schema.batch import Batch
@@ -32,8 +47,11 @@ class FilesSource(Source):
         self._wanted = spellings(table)
         self._store, pattern = _open_store(options, project)
         self._pattern = Pattern(pattern, options.exclude)
+        self._possible_folder = pattern if is_literal(pattern) else None
         self._listed: dict[str, Listed] = {}
         self._unreadable: dict[str, ReadError] = {}
+        self._checksums: dict[str, str] = {}
+        self._countable: list[Entry] = []
 
     def reading_options(self) -> object:
         # Without {date}, the zone decides each file's day.
@@ -41,6 +59,17 @@ class FilesSource(Source):
         return self._options.reading_options(), sorted(self._options.parts), zone
 
     def plan(self, entries: Sequence[Entry], request: Request) -> Plan:
+        plan = self._plan(entries, request)
+        self._expect([change.read for change in plan.changes if change.read])
+        outdated = {entry.unit_id for change in plan.changes for entry in change.removes}
+        self._countable = [e for e in entries if self._can_count(e) and e.unit_id not in outdated]
+        return plan
+
+    def _expect(self, units: Sequence[Entry]) -> None:
+        paths = (unit.identity for unit in units if unit.identity not in self._unreadable)
+        self._store.expect([self._listed[path] for path in paths])
+
+    def _plan(self, entries: Sequence[Entry], request: Request) -> Plan:
         try:
             files = self._list()
         except MissingFolderError:
@@ -80,13 +109,35 @@ class FilesSource(Source):
     def _compare(
         self, files: list[Entry], entries: Sequence[Entry], options: FilesConfig, request: Request
     ) -> Plan:
-        checksum_of = (lambda _: "") if request.glance else self._checksum
-        return Comparison(files, entries, options, request, checksum_of).plan()
+        recognizer = cache(lambda: Recognizer(entries, self._store.fingerprint))
+
+        def compare(read: Callable[[Entry], str]) -> Plan:
+            def checksum_of(file: Entry) -> str:
+                known = self._checksums.get(file.identity, recognizer().checksum(file))
+                return read(file) if known is None else known
+
+            return Comparison(files, entries, options, request, checksum_of).plan()
+
+        # A first pass finds the files that must be read, so that they can be fetched together.
+        doubtful: dict[str, Entry] = {}
+
+        def note(file: Entry) -> str:
+            doubtful[file.identity] = file
+            return ""
+
+        plan = compare(note)
+        if request.glance or not doubtful:
+            return plan
+        self._expect(list(doubtful.values()))
+        self._checksums |= {path: self._checksum(file) for path, file in doubtful.items()}
+        return compare(self._checksum)
 
     def _list(self) -> list[Entry]:
         """The matching files, oldest first."""
         files = []
-        self._listed, self._unreadable = {}, {}
+        self._listed, self._unreadable, self._checksums = {}, {}, {}
+        if self._possible_folder and self._store.enter(self._possible_folder):
+            self._possible_folder, self._pattern = None, Pattern(EVERYTHING, self._options.exclude)
         zone = self._table.zone
         for file in self._store.list(self._pattern):
             parts = self._pattern.match(file.path)
@@ -116,6 +167,8 @@ class FilesSource(Source):
         try:
             with self._store.open(self._listed[unit.identity]) as stream:
                 return checksum(stream)
+        except DamagedError as error:
+            return error.checksum
         except ReadError as error:
             # Were it to load after all, unrecognised, a moved file's rows would be doubled.
             self._unreadable[unit.identity] = error
@@ -125,7 +178,12 @@ class FilesSource(Source):
     def read(self, unit: Entry) -> Iterator[Reading]:
         if unit.identity in self._unreadable:
             raise self._unreadable[unit.identity]
-        with self._store.open(self._listed[unit.identity]) as stream:
+        with ExitStack() as stack:
+            try:
+                stream = stack.enter_context(self._store.open(self._listed[unit.identity]))
+            except DamagedError as error:
+                yield Reading(error.checksum, _failing(error))
+                return
 
             def batches() -> Iterator["Batch"]:
                 constants = self._constants(unit)
@@ -143,13 +201,24 @@ class FilesSource(Source):
                 del constants[DATE_PART]
         return constants
 
+    def _can_count(self, entry: Entry) -> bool:
+        return entry.state == "loaded" and entry.identity in self._listed
+
     def count(self, entry: Entry) -> int | None:
-        if entry.state != "loaded" or entry.identity not in self._listed:
+        if not self._can_count(entry):
             return None
+        if self._countable:  # who counts one counts them all
+            self._expect(self._countable)
+            self._countable = []
         with self.read(entry) as reading:
             if reading.checksum != entry.checksum:
                 return None
             return sum(batch.records for batch in reading.batches)
+
+
+def _failing(error: BadDataError) -> Iterator["Batch"]:
+    yield from ()
+    raise error
 
 
 def _day_of(modified: int, zone: tzinfo) -> date:
@@ -160,16 +229,25 @@ def _open_store(options: FilesConfig, project: Project) -> tuple[Store, str]:
     """The store at the URL's fixed part, and the pattern below it."""
     url = options.url.removeprefix("file://")
     if "://" in url:
+        from bq_platform.sources.files import gcs
+
+        if url.startswith(gcs.SCHEMES):
+            bucket, base, pattern = gcs.split_gcs_url(url)
+            return gcs.GcsStore(bucket, base, project, options.credentials), pattern
         from bq_platform.sources.files.remote import FsspecStore
 
         # In a chained URL such as zip://*.csv::s3://bucket/a.zip, the pattern is in the first link.
         first, chain, outer = url.partition("::")
         base, pattern = split_url(first)
-        return FsspecStore(base + chain + outer), pattern
+        links = {}
+        if (last := outer.rpartition("::")[2]).startswith(gcs.SCHEMES):
+            token = gcs.storage_credentials(project, options.credentials) or "anon"
+            links[last.partition(":")[0]] = {"token": token, "skip_instance_cache": True}
+        return FsspecStore(base + chain + outer, **links), pattern
     from bq_platform.sources.files.local import LocalStore
 
     base, pattern = split_url(url)
     folder = project.root / Path(base).expanduser()
     if (folder / pattern).is_dir():
-        return LocalStore(folder / pattern), "**/*"
+        return LocalStore(folder / pattern), EVERYTHING
     return LocalStore(folder), pattern

@@ -1,14 +1,14 @@
 """Places that hold files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import xxhash
 
-from bq_platform.errors import PlatformError
+from bq_platform.errors import BadDataError, PlatformError
 from bq_platform.sources.files.pattern import Pattern
 
 IN_MEMORY_BYTES = 16 << 20  # files up to this size are read in one go
@@ -16,6 +16,26 @@ IN_MEMORY_BYTES = 16 << 20  # files up to this size are read in one go
 
 class MissingFolderError(PlatformError):
     """The URL's fixed part does not exist."""
+
+
+class DamagedError(BadDataError):
+    """The stored bytes yield no content. Their checksum shows when they have been mended."""
+
+    def __init__(self, message: str, checksum: str) -> None:
+        super().__init__(message)
+        self.checksum = checksum
+
+
+class Fingerprint(NamedTuple):
+    """A store's own checksums of a file's stored bytes."""
+
+    weak: str  # short enough for two of many files to share it by chance
+    strong: str  # may be empty
+    encoded: bool  # the stored bytes are not the content, but a compressed form of it
+
+    def fits(self, other: "Fingerprint") -> bool:
+        disagree = self.strong and other.strong and self.strong != other.strong
+        return (self.weak, self.encoded) == (other.weak, other.encoded) and not disagree
 
 
 @dataclass(slots=True)
@@ -35,6 +55,17 @@ class Store(ABC):
     @abstractmethod
     def open(self, file: Listed) -> AbstractContextManager[BinaryIO]:
         """A seekable stream of the listed version. Raises `UnsettledError` for any other."""
+
+    def enter(self, name: str) -> bool:
+        """If `name` is a folder, make it the fixed part and return True."""
+        return False
+
+    def fingerprint(self, stamp: str) -> Fingerprint | None:
+        """The checksums in a stamp, for a store whose listings have them."""
+        return None
+
+    def expect(self, files: Sequence[Listed]) -> None:  # noqa: B027
+        """If any of these is opened, the rest will be, in this order. Fetches nothing yet."""
 
 
 def checksum(stream: BinaryIO) -> str:

@@ -1,0 +1,236 @@
+"""Requests to Cloud Storage, on gcsfs's connection, endpoint, credentials and event loop.
+
+Not through its `ls` and `open`: they read `#` and `?` in a name as a generation, check no download
+by default, and can truncate a gzip-encoded object.
+"""
+
+import asyncio
+import base64
+import os
+import random
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from io import BytesIO
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import google_crc32c
+import msgspec
+from gcsfs.core import GCSFileSystem
+from yarl import URL
+
+from bq_platform.sources.files.store import IN_MEMORY_BYTES
+
+if TYPE_CHECKING:
+    from google.auth.credentials import Credentials
+
+PARALLEL_REQUESTS = 32
+RETRY_PAUSES = (0.25, 0.5, 1, 2, 4, 8)  # seconds, at most
+_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=60)
+_FIELDS = (
+    "kind,nextPageToken,items(name,generation,size,timeCreated,crc32c,md5Hash,contentEncoding)"
+)
+_T = TypeVar("_T")
+
+
+class StorageError(Exception):
+    def __init__(self, reason: str, status: int = 0) -> None:
+        super().__init__(reason)
+        self.status = status  # 0: there was no whole answer
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status in (0, 408, 429) or self.status >= 500
+
+
+class StoredObject(msgspec.Struct, rename="camel", gc=False):
+    name: str
+    generation: int
+    time_created: datetime  # of this generation. `updated` also moves with the metadata
+    size: int = 0
+    crc32c: str = ""
+    md5_hash: str = ""  # composite objects have none
+    content_encoding: str = ""
+
+
+class _Page(msgspec.Struct, rename="camel"):
+    kind: Literal["storage#objects"]  # so that no other answer can pass for an empty bucket
+    items: list[StoredObject] = []
+    next_page_token: str = ""
+
+
+@dataclass(frozen=True)
+class Version:
+    """What a download must turn out to be."""
+
+    name: str
+    generation: str
+    size: int
+    crc32c: str
+    is_gzip: bool
+
+
+@dataclass
+class Download:
+    stream: BinaryIO
+    is_gzip: bool = False  # still
+
+    def __del__(self) -> None:
+        self.stream.close()  # one that was fetched ahead may never be asked for
+
+
+class Client:
+    """One bucket. Its connections close once it is dropped and no request is under way."""
+
+    def __init__(self, bucket: str, credentials: "Credentials | None", use_proxy: bool) -> None:
+        has_proxy = any(map(os.environ.get, ("https_proxy", "HTTPS_PROXY")))
+        self._files = GCSFileSystem(
+            token=credentials or "anon",  # given None, it would go looking
+            access="read_only",
+            skip_instance_cache=True,
+            session_kwargs={"trust_env": use_proxy and has_proxy},
+        )
+        self._objects_url = f"{self._files.base}b/{quote(bucket, safe='')}/o"
+        self._slots = asyncio.Semaphore(PARALLEL_REQUESTS)
+        self._is_down = False
+        self._session: aiohttp.ClientSession = self._submit(self._files._set_session()).result()
+        # gcsfs's own finalizer waits for the garbage collector, and then does not wake the loop.
+        weakref.finalize(self, _close, self._session, self._files.loop)
+
+    def pages(
+        self, prefix: str, flat: bool = False, size: int = 1000
+    ) -> Iterator[list[StoredObject]]:
+        query = {"prefix": prefix, "maxResults": str(size), "fields": _FIELDS}
+        query |= {"prettyPrint": "false", **({"delimiter": "/"} if flat else {})}
+        tokens = set()
+        while True:
+            page = self._submit(self._retrying(lambda: self._page(query))).result()
+            yield page.items
+            if not page.next_page_token:  # a short page, or an empty one, is not the end
+                return
+            if page.next_page_token in tokens:
+                raise StorageError("its pages go round in a circle")
+            tokens.add(page.next_page_token)
+            query["pageToken"] = page.next_page_token
+
+    def download(self, version: Version) -> Future[Download]:
+        return self._submit(self._download(version))
+
+    def _submit(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
+        return asyncio.run_coroutine_threadsafe(work, self._files.loop)
+
+    async def _page(self, query: dict[str, str]) -> _Page:
+        async with self._get(self._objects_url, query, {}) as response:
+            body = await response.read()
+        try:
+            return msgspec.json.decode(body, type=_Page, strict=False)
+        except msgspec.DecodeError:
+            raise StorageError("the answer was not a listing") from None
+
+    async def _download(self, version: Version) -> Download:
+        async with self._slots:
+            transfer = _Transfer(version)
+            url = f"{self._objects_url}/{quote(version.name, safe='')}"
+            query = {"alt": "media", "generation": version.generation}
+
+            async def attempt() -> Download:
+                async with self._get(url, query, transfer.headers(), version.is_gzip) as response:
+                    return await transfer.receive(response)
+
+            return await self._retrying(attempt)
+
+    async def _retrying(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
+        pauses = iter(RETRY_PAUSES)
+        while True:
+            try:
+                result = await attempt()
+            except StorageError as error:
+                if not error.may_pass:
+                    raise
+                # In an outage, thousands of files must not each wait out all the pauses.
+                pause = next(pauses, None)
+                if pause is None or self._is_down:
+                    self._is_down = True
+                    raise
+            else:
+                self._is_down = False
+                return result
+            await asyncio.sleep(random.uniform(pause / 2, pause))
+
+    @asynccontextmanager
+    async def _get(
+        self, url: str, query: dict[str, str], headers: dict[str, str], raw: bool = False
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        # Answers about public objects may otherwise come from a cache.
+        headers = {"Cache-Control": "no-cache", "Accept-Encoding": "gzip", **headers}
+        self._files.credentials.apply(headers)
+        address = URL(f"{url}?{urlencode(query, quote_via=quote)}", encoded=True)
+        try:
+            async with self._session.get(
+                address, headers=headers, timeout=_TIMEOUT, auto_decompress=not raw
+            ) as response:
+                if response.status not in (200, 206):
+                    raise _refusal(response.status, await response.read())
+                yield response
+        except aiohttp.ClientConnectorError as error:
+            raise StorageError(f"{error.host} cannot be reached") from None
+        except (aiohttp.ClientError, TimeoutError):
+            # Their texts may quote the request, with its token.
+            raise StorageError("the connection broke or timed out") from None
+
+
+class _Transfer:
+    """One download, over as many requests as it takes."""
+
+    def __init__(self, version: Version) -> None:
+        self._version = version
+        in_memory = version.size <= IN_MEMORY_BYTES
+        self._download = Download(BytesIO() if in_memory else TemporaryFile())  # noqa: SIM115
+        self._crc = 0
+
+    def headers(self) -> dict[str, str]:
+        done = self._download.stream.tell()
+        can_resume = 0 < done < self._version.size and not self._version.is_gzip
+        return {"Range": f"bytes={done}-", "Accept-Encoding": "identity"} if can_resume else {}
+
+    async def receive(self, response: aiohttp.ClientResponse) -> Download:
+        version, download = self._version, self._download
+        if response.status != 206:
+            self._start_over()
+        async for block in response.content.iter_any():
+            download.stream.write(block)
+            self._crc = google_crc32c.extend(self._crc, block)
+        crc = base64.b64encode(self._crc.to_bytes(4, "big")).decode()
+        if download.stream.tell() == version.size and version.crc32c in (crc, ""):
+            download.is_gzip = version.is_gzip
+        elif not version.is_gzip or "Content-Encoding" in response.headers:
+            self._start_over()
+            raise StorageError("what arrived does not match its checksum")
+        # Otherwise it was decompressed on the way, and the checksum is that of the stored bytes.
+        download.stream.seek(0)
+        return download
+
+    def _start_over(self) -> None:
+        self._download.stream.seek(0)
+        self._download.stream.truncate()
+        self._crc = 0
+
+
+def _close(session: aiohttp.ClientSession, loop: asyncio.AbstractEventLoop) -> None:
+    if loop.is_running():
+        asyncio.run_coroutine_threadsafe(session.close(), loop)
+
+
+def _refusal(status: int, body: bytes) -> StorageError:
+    try:
+        text = str(msgspec.json.decode(body)["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        text = body.decode(errors="replace") if body.isascii() and b"<" not in body else ""
+    text = " ".join(text.split())[:400].rstrip(".")
+    return StorageError(f"HTTP {status}: {text}" if text else f"HTTP {status}", status)
