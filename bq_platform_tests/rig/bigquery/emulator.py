@@ -4,6 +4,7 @@ import os
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
 from bq_platform_tests.rig import isolation
 from bq_platform_tests.rig.bigquery.messages import Answer, Request
@@ -41,6 +42,18 @@ class Emulator:
 
     def job(self, project, job_id):
         answer = self.send(Request("GET", f"/bigquery/v2/projects/{project}/jobs/{job_id}"))
+        return answer.json if answer.status == 200 else None
+
+    def tables(self, project, dataset, name):
+        """The table of that name, or those that a wildcard matches. Quicker than `tables.get`."""
+        query = urlencode({"project": project, "dataset": dataset, "name": name})
+        answer = self.send(Request("GET", f"/rig/tables?{query}"))
+        assert answer.status == 200, answer.body
+        return answer.json
+
+    def table(self, project, dataset, name):
+        path = quote(f"/bigquery/v2/projects/{project}/datasets/{dataset}/tables/{name}")
+        answer = self.send(Request("GET", path))
         return answer.json if answer.status == 200 else None
 
     def reset(self):

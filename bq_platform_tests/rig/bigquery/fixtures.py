@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from bq_platform_tests.rig.bigquery import emulator, server
+from bq_platform_tests.rig.bigquery import emulator, googlesql, server
 from bq_platform_tests.rig.bigquery.proxy import Proxy
 
 
@@ -14,6 +14,7 @@ def bigquery_emulator(tmp_path_factory):
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up("the BigQuery emulator is not installed: `make emulator` needs a Python 3.13")
     with emulator.running(tmp_path_factory.mktemp("bigquery")) as running:
+        googlesql.analyzer()  # its first compilation would outlast a client's patience
         yield running
 
 
@@ -25,7 +26,11 @@ def bigquery(bigquery_emulator, monkeypatch):
         monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", proxy.url)
         yield proxy
     bigquery_emulator.reset()
-    if proxy.crashes:
-        pytest.fail("\n".join(proxy.crashes), pytrace=False)
-    if proxy.refusals and not proxy.refusals_expected:
-        pytest.fail("BigQuery would refuse:\n" + "\n\n".join(proxy.refusals), pytrace=False)
+    if text := complaints(proxy):
+        pytest.fail(text, pytrace=False)
+
+
+def complaints(proxy):
+    """The product may have caught the error, so a refusal has to fail the test by itself."""
+    refusals = [] if proxy.refusals_expected else proxy.refusals
+    return "\n\n".join([*proxy.crashes, *(f"Refused: {message}" for message in refusals)])

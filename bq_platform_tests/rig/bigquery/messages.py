@@ -60,3 +60,12 @@ class Answer:
     @property
     def json(self):
         return json.loads(self.body) if self.body else {}
+
+
+class Refusal(Exception):
+    """BigQuery would turn this down, or the product has promised never to send it."""
+
+
+def require(condition, message):
+    if not condition:
+        raise Refusal(message)

@@ -8,7 +8,8 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery
 
 from bq_platform_tests.rig.bigquery.messages import Answer
-from bq_platform_tests.rig.bigquery.service import TEST_CLIENT, Service
+from bq_platform_tests.rig.bigquery.review import TEST_CLIENT
+from bq_platform_tests.rig.bigquery.service import Service
 
 ERRORS = {
     "rate_limit": Answer.error(403, "rateLimitExceeded", "Exceeded rate limits: too many requests"),

@@ -1,6 +1,13 @@
 """BigQuery as it should answer: the emulator, with the checks and manners that it lacks."""
 
-TEST_CLIENT = "bq-platform-tests"
+import json
+import uuid
+from dataclasses import replace
+
+from bq_platform_tests.rig.bigquery.messages import Answer, Refusal
+from bq_platform_tests.rig.bigquery.review import review, review_file
+from bq_platform_tests.rig.bigquery.scripts import StatementRefusal
+from bq_platform_tests.rig.bigquery.uploads import Upload
 
 
 class Service:
@@ -8,19 +15,79 @@ class Service:
         self.refusals = []
         self._emulator = emulator
         self._jobs = []
-        self._uploaded = {}
+        self._uploads = {}
+        self._queries = {}
 
     def jobs(self):
+        for job in list(self._jobs):
+            if job["status"]["state"] != "DONE":
+                reference = job["jobReference"]
+                job.update(self._emulator.job(reference["projectId"], reference["jobId"]) or {})
         return self._jobs
 
     def answer(self, request):
-        upload = request.parameters.get("upload_id")
-        if upload in self._uploaded:
-            return self._uploaded[upload]
+        if upload := self._uploads.get(request.parameters.get("upload_id")):
+            return upload.receive(request, lambda: self._finish(upload, request))
+        if request.method != "POST" or not request.path.endswith(("/jobs", "/queries")):
+            return self._reviewed(request, self._emulator.send)
+        if request.path.endswith("/jobs"):
+            return self._insert_job(request)
+        return self._run_query(request)
+
+    def _insert_job(self, request):
+        name = request.json.get("jobReference", {}).get("jobId")
+        is_query = "query" in request.json.get("configuration", {})
+        if is_query and any(job["jobReference"]["jobId"] == name for job in self._jobs):
+            # A repeat earns its 409, even if the first run has changed the tables that it names.
+            return self._send_job(request)
+        return self._reviewed(request, self._send_job)
+
+    def _send_job(self, request):
         answer = self._emulator.send(request)
-        if request.method in ("POST", "PUT") and request.path.endswith(("/jobs", "/queries")):
-            if job_id := answer.json.get("jobReference", {}).get("jobId"):
-                self._jobs.append(self._emulator.job(request.project, job_id))
-                if upload:
-                    self._uploaded[upload] = answer
+        if upload_id := answer.headers.get("x-guploader-uploadid"):
+            self._uploads[upload_id] = Upload(request.json)
+        elif answer.json.get("jobReference", {}).get("jobId"):  # a dry run has none
+            self._jobs.append(answer.json)
         return answer
+
+    def _finish(self, upload, chunk):
+        data = bytes(upload.data)
+        try:
+            review_file(upload.job, data)
+        except Refusal as refusal:
+            self.refusals.append(str(refusal))
+            return Answer.error(400, "invalid", str(refusal))
+        return self._send_job(replace(chunk, headers={}, body=data))
+
+    def _run_query(self, request):
+        """jobs.query. The emulator names the job by the request id; BigQuery runs each id once."""
+        name = request.json.setdefault("requestId", str(uuid.uuid4()))
+        if name not in self._queries:
+            self._queries[name] = self._reviewed(_rewritten(request), self._emulator.send)
+            if job := self._emulator.job(request.project, name):
+                self._jobs.append(job)
+        return self._queries[name]
+
+    def _reviewed(self, request, send):
+        try:
+            review(request, self._emulator)
+        except Refusal as refusal:
+            self.refusals.append(message := str(refusal))
+            resource = request.json or {}
+            query = resource.get("configuration", {}).get("query", resource)
+            is_dry_run = resource.get("configuration", resource).get("dryRun")
+            is_late = isinstance(refusal, StatementRefusal) and refusal.earlier
+            if is_dry_run or not (is_late and "query" in query):
+                is_sql = "query" in query or isinstance(refusal, StatementRefusal)
+                return Answer.error(400, "invalidQuery" if is_sql else "invalid", message)
+            # BigQuery analyzes a statement when it gets there, so an earlier error comes first.
+            literal = json.dumps(message.partition("\n")[0], ensure_ascii=False)
+            query["query"] = f"{refusal.earlier}\nSELECT ERROR({literal})"
+            request = _rewritten(request)
+        return send(request)
+
+
+def _rewritten(request):
+    """The request, with the changes made to its `json`."""
+    body = json.dumps(request.json).encode()
+    return replace(request, body=body, headers=request.headers | {"content-length": str(len(body))})

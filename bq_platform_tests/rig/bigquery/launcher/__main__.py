@@ -8,16 +8,21 @@ import uvicorn
 
 port, folder = int(sys.argv[1]), Path(sys.argv[2])
 offline.use_installed_extensions(folder / "extensions")
+sys.modules["pandas"] = None  # it is not installed, and DuckDB would search for it at every query
 
 # These may only be imported once DuckDB is offline.
-import corrections  # noqa: E402
+import billing  # noqa: E402
+import definitions  # noqa: E402
 import housekeeping  # noqa: E402
+import reading  # noqa: E402
+import transactions  # noqa: E402
 from local_bigquery.app import app  # noqa: E402
 from local_bigquery.engine import database  # noqa: E402
 from local_bigquery.settings import settings  # noqa: E402
 
 settings.data_dir = folder / "data"
-corrections.apply()
+for corrections in (billing, reading, definitions, transactions):  # later ones wrap earlier ones
+    corrections.apply()
 app.include_router(housekeeping.router)
-database.connection()  # so that an open port means ready
+database.execute("SET GLOBAL threads = 1")  # tests' tables are tiny, and workers share the cores
 uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning")

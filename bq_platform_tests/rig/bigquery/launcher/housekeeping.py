@@ -2,9 +2,13 @@
 
 import shutil
 
+import definitions
+import duckdb
 from fastapi import APIRouter
-from local_bigquery.engine import database
+from local_bigquery.catalog import metadata, tables
+from local_bigquery.engine import database, types
 from local_bigquery.jobs import runner
+from local_bigquery.models import Table
 from local_bigquery.settings import settings
 
 router = APIRouter(prefix="/rig")
@@ -25,3 +29,21 @@ def drop_projects():
         database.execute(f"DELETE FROM emulator.{table}")
     database.execute("DROP SCHEMA emulator._results CASCADE; CREATE SCHEMA emulator._results")
     return {}
+
+
+@router.get("/tables")
+def describe_tables(project: str, dataset: str, name: str):
+    with definitions.LOCK, database.cursor() as cursor:
+        if name.endswith("*"):
+            names = [row[0] for row in database.objects(project, dataset)]
+            found = [tables.load(project, dataset, n) for n in names if n.startswith(name[:-1])]
+            return [table.dump() for table in found]
+        key = (project, dataset, name)
+        try:
+            relation = cursor.sql(f"FROM {tables.name(*key)}")
+        except (duckdb.CatalogException, duckdb.BinderException):
+            return []
+        table = metadata.load(Table, *key) or tables.defaults(*key)
+        columns = list(map(types.field, relation.columns, relation.types))
+        kind = "VIEW" if table.view else "TABLE"
+        return [table.replace(type=kind, schema={"fields": columns}).dump()]
