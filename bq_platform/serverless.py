@@ -184,7 +184,7 @@ def _sync(order: _Order) -> _Answer:
         return _Answer(HTTPStatus.OK, {"ok": True, "tables": []})
     with _one_at_a_time:
         report = sync(project.root, tables, target=target, on_table=_log_table)
-        statuses = [_status_of(table, project, target) for table in report.tables]
+        statuses = [_status_of(table) for table in report.tables]
     return _Answer(max(statuses), report.to_dict())
 
 
@@ -210,15 +210,11 @@ def _could_read(project: Project, table: TableName, bucket: str, name: str) -> b
         return f"gs://{bucket}/{name}".startswith(VARIABLE.split(source.url)[0])
 
 
-def _status_of(report: TableReport, project: Project, target: str) -> HTTPStatus:
+def _status_of(report: TableReport) -> HTTPStatus:
     if report.error:
         return _status_for(report.error_exit_code)
-    if report.held:
-        # A hold for bad data stands in the next plan. A file that could not be read is due again.
-        plan = sync(project.root, [report.table], target=target, dry_run=True).tables[0]
-        if plan.error or {hold.source for hold in report.held} & {s.source for s in plan.steps}:
-            return HTTPStatus.SERVICE_UNAVAILABLE
-    return HTTPStatus.OK
+    is_passing = any(hold.passing for hold in report.held)
+    return HTTPStatus.SERVICE_UNAVAILABLE if is_passing else HTTPStatus.OK
 
 
 def _status_for(exit_code: int) -> HTTPStatus:

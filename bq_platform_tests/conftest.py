@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from bq_platform_tests.rig import isolation
 from bq_platform_tests.rig.sandbox import Sandbox
 
+pytest_plugins = ["bq_platform_tests.rig.bigquery.fixtures", "bq_platform_tests.rig.gcs"]
+
 isolation.enforce()
 settings.register_profile(
     "seeded",
@@ -24,9 +26,24 @@ def local(tmp_path):
     return Sandbox(tmp_path)
 
 
-@pytest.fixture(params=["duckdb"])
+@pytest.fixture
+def new_remote(bigquery, tmp_path_factory, monkeypatch):
+    """Makes projects on BigQuery."""
+    monkeypatch.setenv("BQP_TARGET", "prod")
+    return lambda: Sandbox(tmp_path_factory.mktemp("project"), bigquery.new_project())
+
+
+@pytest.fixture
+def remote(new_remote):
+    """A project on BigQuery."""
+    return new_remote()
+
+
+@pytest.fixture(params=["duckdb", "bigquery"])
 def new_project(request, tmp_path_factory):
     """Makes projects on each warehouse in turn."""
+    if request.param == "bigquery":
+        return request.getfixturevalue("new_remote")
     return lambda: Sandbox(tmp_path_factory.mktemp("project"))
 
 

@@ -26,6 +26,7 @@ class Step:
 class Hold:
     source: str
     reason: str
+    passing: bool = field(default=False, compare=False)  # the next sync tries it again
 
     def __str__(self) -> str:
         return f"{self.source} is held: {self.reason}"

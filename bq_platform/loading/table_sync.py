@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from bq_platform.errors import BadDataError, PlatformError, StalePlanError, UnsettledError
+from bq_platform.errors import (
+    BadDataError,
+    PlatformError,
+    ReadError,
+    StalePlanError,
+    UnsettledError,
+)
 from bq_platform.ledger import Entry
 from bq_platform.loading.draft import Draft
 from bq_platform.loading.job import Job, Options, Survey
@@ -117,7 +123,7 @@ class _Attempt:
                 error = misfit
             finally:
                 outcome.close()
-        self._report.held.append(Hold(change.source, str(error)))
+        self._report.held.append(Hold(change.source, str(error), isinstance(error, ReadError)))
         if isinstance(error, UnsettledError):
             self.met_unsettled = True
             return

@@ -168,9 +168,11 @@ def _geography(text: pa.Array, _: Scalar) -> pa.Array:
     def read(value: str) -> str | None:
         parse = shapely.from_geojson if value.startswith("{") else shapely.from_wkt
         shape = parse(value, on_invalid="ignore")
-        if shape is None or shape.has_z:
+        if shape is None or shape.has_z or not shape.is_valid:
             return None
-        return value if shape.is_empty or max(map(abs, shape.bounds[1::2])) <= 90 else None
+        if not shape.is_empty and max(map(abs, shape.bounds[1::2])) > 90:
+            return None
+        return shapely.to_wkt(shape, rounding_precision=-1) if value.startswith("{") else value
 
     return _rewrite_each(text, r"(?s).*", read)
 

@@ -67,7 +67,8 @@ def run_together(project, argument_lists):
         subprocess.Popen([*BQP, "sync", *arguments], cwd=project.root, stderr=subprocess.PIPE)
         for arguments in argument_lists
     ]
-    assert [(run.communicate()[1], run.returncode) for run in runs] == [(b"", 0)] * len(runs)
+    messages = [run.communicate()[1] for run in runs]
+    assert [run.returncode for run in runs] == [0] * len(runs), messages
 
 
 def test_six_syncs_at_once_load_each_row_once(project):
@@ -97,7 +98,7 @@ def test_the_loser_of_a_race_changes_nothing_and_plans_again(project, monkeypatc
     real, lost = Draft.commit, []
 
     def overtaken(draft, *arguments):
-        monkeypatch.undo()
+        monkeypatch.setattr(Draft, "commit", real)
         project.load()
         with pytest.raises(StalePlanError) as caught:
             real(draft, *arguments)

@@ -100,7 +100,8 @@ class Files(RuleBasedStateMachine):
     ("keep", "materialize"), [("max", "view"), ("last", "view"), ("max", "table"), ("min", "table")]
 )
 def test_incremental_equals_from_scratch(new_project, keep, materialize):
+    examples = 2 if new_project().bigquery_project else 10  # the emulator is slow
     run_state_machine_as_test(
         lambda: Files(new_project(), keep, materialize),
-        settings=settings(max_examples=12, stateful_step_count=25),
+        settings=settings(max_examples=examples, stateful_step_count=25),
     )

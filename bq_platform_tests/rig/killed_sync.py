@@ -10,7 +10,6 @@ from functools import reduce
 from importlib import import_module
 
 from bq_platform import sync
-from bq_platform_tests.rig import isolation
 
 
 def main(folder, place, moment, call):
@@ -33,5 +32,4 @@ def main(folder, place, moment, call):
 
 
 if __name__ == "__main__":
-    isolation.enforce()
     main(*sys.argv[1:])

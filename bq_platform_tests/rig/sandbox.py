@@ -14,9 +14,8 @@ from bq_platform import sync
 from bq_platform.config.names import TableName
 from bq_platform.config.project import Project
 from bq_platform.loading import checks
-from bq_platform.loading.job import Job
+from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.status import status
-from bq_platform.warehouse import open_warehouse
 
 BQP = [sys.executable, "-m", "bq_platform"]
 
@@ -24,11 +23,15 @@ BQP = [sys.executable, "-m", "bq_platform"]
 class Sandbox:
     """Has one table, `ds.t`, fed from `data/`, unless told otherwise."""
 
-    def __init__(self, root: Path):
+    def __init__(self, root: Path, bigquery_project=None):
+        self.bigquery_project = bigquery_project
         self.root = root
         self.data = root / "data"
         self.data.mkdir(parents=True, exist_ok=True)
         self.config = {"tables": {}}
+        if bigquery_project:
+            target = {"type": "bigquery", "project": bigquery_project, "location": "EU"}
+            self.config["targets"] = {"prod": target}
         self._save()
 
     def declare(self, url="data/**/*", source=None, name="ds.t", **options):
@@ -87,7 +90,7 @@ class Sandbox:
 
     @property
     def warehouse(self):
-        return open_warehouse(Project.load(self.root))
+        return Deployment(Project.load(self.root)).warehouse()
 
     def records(self, sql):
         return self.warehouse.query(sql).to_pylist()
@@ -116,7 +119,7 @@ class Sandbox:
         return status(TableName.parse(name), self.warehouse)
 
     def verify(self, name="ds.t"):
-        job = Job.declared(Project.load(self.root), TableName.parse(name), self.warehouse)
+        job = Deployment(Project.load(self.root)).job(TableName.parse(name))
         return [fault for check in checks.verify(job) for fault in check.faults]
 
     def bqp(self, *arguments, **options):

@@ -39,15 +39,14 @@ _REJECT_COLUMNS = {
 _OURS = tuple(Column(name, "STRING") for name in (KIND, TEXT, "_bqp_column", "_bqp_reason"))
 _PLAIN = {"STRING", "UNTYPED", "BOOL"}
 _NATIVE: dict[UploadFormat, set[str]] = {
-    "parquet": _PLAIN
-    | {"INT64", "FLOAT64", "NUMERIC", "DATE", "TIME", "DATETIME", "TIMESTAMP"},
+    "parquet": _PLAIN | {"INT64", "FLOAT64", "NUMERIC", "DATE", "TIME", "DATETIME", "TIMESTAMP"},
     "avro": _PLAIN | {"INT64", "FLOAT64"},
     "json": _PLAIN,
     "csv": {"BOOL", "INT64"},
 }
 _FROM_TEXT = {
     "BYTES": "FROM_BASE64({})",
-    "GEOGRAPHY": "ST_GEOGFROM({})",
+    "GEOGRAPHY": "ST_GEOGFROMTEXT({})",
     # Numbers that would really change were refused as bad rows. `exact` refuses more.
     "JSON": "PARSE_JSON({}, wide_number_mode => 'round')",
     "STRING": "{}",

@@ -16,7 +16,7 @@ from bq_platform.config.names import TableName
 from bq_platform.config.table import UploadFormat
 from bq_platform.config.targets import BigQueryTarget
 from bq_platform.errors import PlatformError, StalePlanError
-from bq_platform.ledger import Entry, Ledger
+from bq_platform.ledger import Entry, Head, Ledger
 from bq_platform.schema.columns import Schema
 from bq_platform.schema.conform import align
 from bq_platform.warehouse.base import Commit, Stored, Warehouse, owned_names
@@ -39,6 +39,13 @@ def connect(project: str, credentials: Callable[[list[str]], Credentials]) -> bi
             project, AnonymousCredentials(), client_options={"api_endpoint": endpoint}
         )
     return bigquery.Client(project, credentials(SCOPES))
+
+
+def _same_shape(before: Head | None, after: Head) -> bool:
+    def shape(head: Head) -> object:
+        return head.columns, head.dedupe, head.layout
+
+    return before is not None and shape(before) == shape(after)
 
 
 class BigQueryWarehouse(Warehouse):
@@ -68,12 +75,15 @@ class BigQueryWarehouse(Warehouse):
             transaction.run()
         except BigQueryError as error:
             self._raise_unless_committed(transaction, error)
-        after = self._objects(name, transaction.commit.ledger_after()).stored_or_none()
-        if after is None or after.unfinished or after.head is None:
-            self.finish(name)
-            after = self._objects(name, transaction.commit.ledger_after()).stored_or_none()
-        # If another run has moved on already, the next commit finds that out.
-        return after or Stored(name, transaction.commit.ledger_after())
+        ledger = transaction.commit.ledger_after()
+        made_rejects = commit.head.has_rejects and name.rejects not in commit.before.objects
+        is_same = _same_shape(commit.before.head, commit.head) and not made_rejects
+        if transaction.replaces_table or not is_same:
+            after = self.finish(name)
+            if after.ledger == ledger:
+                return after
+        # If another run has moved on meanwhile, the next commit finds that out.
+        return Stored(name, ledger, commit.before.objects)
 
     def _raise_unless_committed(self, transaction: Transaction, error: BigQueryError) -> None:
         """A job that reports failure may have committed first, so the ledger is asked."""
@@ -91,7 +101,7 @@ class BigQueryWarehouse(Warehouse):
             raise StalePlanError("another run changed the table first") from None
         raise error
 
-    def finish(self, name: TableName) -> None:
+    def finish(self, name: TableName) -> Stored:
         """Runs that find the same work send the same job id, so it is done once between them."""
         attempts: dict[int, Iterator[int]] = {}
         failures = 0
@@ -118,6 +128,7 @@ class BigQueryWarehouse(Warehouse):
                 if failures > _MAX_SETTLING_FAILURES:
                     raise PlatformError(f"{name} keeps changing back. Check what else alters it.")
                 self._remove_leftovers(name, version)
+        return found.stored()
 
     def _remove_leftovers(self, name: TableName, version: int) -> None:
         """Replacement tables that killed runs made, for versions that can no longer commit."""
