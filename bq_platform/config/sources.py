@@ -1,15 +1,28 @@
 """The `source` of a table."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from bq_platform.config.base import VARIABLE, Model, OneOrMany
 from bq_platform.config.names import check_column_name
 
 URL_PART = re.compile(r"\{([^{}/]*)\}")
-FileFormat = Literal["parquet", "csv", "tsv", "txt"]
+FileFormat = Literal["parquet", "csv", "tsv", "txt", "json", "jsonl", "avro", "xlsx"]
+DecimalMark = Literal[".", ","]
+
+
+def _check_date_format(text: str) -> str:
+    used = set(re.findall("%(.?)", text))
+    if not used <= set("YymdebBHIMSfpzaA%") or not used & set("YyHI"):
+        raise ValueError(
+            "write it with %Y %y %m %d %b %B %a %A %H %I %M %S %f %p and %z, as in \"%d.%m.%Y\""
+        )
+    return text
+
+
+DateFormat = Annotated[str, AfterValidator(_check_date_format)]
 
 
 class FilesConfig(Model):
@@ -24,7 +37,11 @@ class FilesConfig(Model):
     encoding: str = "utf-8"
     delimiter: str | None = None
     header_row: int | None = Field(None, ge=1)
+    skip_footer: int = Field(0, ge=0)
+    decimal: DecimalMark | None = None
+    date_format: DateFormat | None = None
     nulls: OneOrMany[str] = ()
+    sheet: str | None = None
 
     @property
     def parts(self) -> list[str]:

@@ -19,7 +19,7 @@ from bq_platform.config import types
 from bq_platform.config.base import Model, OneOrMany, fault
 from bq_platform.config.cadence import check_every
 from bq_platform.config.names import PROVENANCE_TYPES, check_column_name
-from bq_platform.config.sources import SourceConfig
+from bq_platform.config.sources import DateFormat, DecimalMark, SourceConfig
 from bq_platform.config.targets import ProjectId
 from bq_platform.config.types import ColumnType
 from bq_platform.errors import nearest
@@ -43,6 +43,8 @@ class ColumnConfig(Model):
     required: bool = False
     optional: bool = False
     mask: Literal["drop", "hash"] | None = None
+    decimal: DecimalMark | None = None
+    date_format: DateFormat | None = None
     description: str | None = None
 
     @property
