@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import date, datetime, tzinfo
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from bq_platform import formats
 from bq_platform.config.project import Project
@@ -71,7 +71,7 @@ class FilesSource(Source):
 
     def _plan(self, entries: Sequence[Entry], request: Request) -> Plan:
         try:
-            files = self._list()
+            files = self.files()
         except MissingFolderError:
             if not (request.allow_deletes and entries):
                 raise
@@ -132,7 +132,7 @@ class FilesSource(Source):
         self._checksums |= {path: self._checksum(file) for path, file in doubtful.items()}
         return compare(self._checksum)
 
-    def _list(self) -> list[Entry]:
+    def files(self) -> list[Entry]:
         """The matching files, oldest first."""
         files = []
         self._listed, self._unreadable, self._checksums = {}, {}, {}
@@ -175,19 +175,25 @@ class FilesSource(Source):
             return ""
 
     @contextmanager
+    def open(self, unit: Entry) -> Iterator[tuple[BinaryIO, str, FilesConfig]]:
+        """One of the latest `files()`, as `formats.read` takes it: stream, name and options."""
+        with self._store.open(self._listed[unit.identity]) as stream:
+            yield stream, unit.source, self._options
+
+    @contextmanager
     def read(self, unit: Entry) -> Iterator[Reading]:
         if unit.identity in self._unreadable:
             raise self._unreadable[unit.identity]
         with ExitStack() as stack:
             try:
-                stream = stack.enter_context(self._store.open(self._listed[unit.identity]))
+                stream, name, options = stack.enter_context(self.open(unit))
             except DamagedError as error:
                 yield Reading(error.checksum, _failing(error))
                 return
 
             def batches() -> Iterator["Batch"]:
                 constants = self._constants(unit)
-                for batch in formats.read(stream, unit.source, self._options, self._wanted):
+                for batch in formats.read(stream, name, options, self._wanted):
                     yield batch.with_constants(constants) if constants else batch
 
             yield Reading(checksum(stream), batches())
