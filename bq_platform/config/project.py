@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from bq_platform.config.alerts import AlertConfig
 from bq_platform.config.base import Model, by_type, expand
 from bq_platform.config.credentials import CredentialsConfig
 from bq_platform.config.document import Document, KeyPath
@@ -16,6 +17,9 @@ from bq_platform.config.names import TableName
 from bq_platform.config.table import DeclaredTable, TableOptions
 from bq_platform.config.targets import LOCAL, TargetConfig
 from bq_platform.errors import ConfigError, nearest
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase
 
 FILE_NAME = "platform.yaml"
 _M = TypeVar("_M", bound=Model)
@@ -25,6 +29,7 @@ class _Sections(Model):
     defaults: dict[str, Any] | None = None
     targets: dict[str, Any] | None = None
     credentials: dict[str, Any] | None = None
+    alerts: list[Any] | None = None
     tables: dict[str, Any] | None = None
 
 
@@ -89,6 +94,32 @@ class Project:
         config: CredentialsConfig = self._reader.typed("credentials", name, resolve=True)
         return config
 
+    @property
+    def declared_alerts(self) -> list[AlertConfig]:
+        """As written, with `${NAME}` still in their URLs."""
+        return [self._reader.alert(number) for number in range(len(self._reader.alerts))]
+
+    def alert_service(self, number: int) -> "NotifyBase":
+        service = self._reader.alert(number, resolve=True).service()
+        if service is None:
+            advice = "Write one like mailtos://user:password@example.com or slack://A/B/C."
+            raise ConfigError(self.about_alert(number, f"Apprise cannot use this URL. {advice}"))
+        return service
+
+    def about_alert(self, number: int, text: str) -> str:
+        """Names an alert by its line, since its URL is a secret."""
+        return self._reader.document.message(("alerts", str(number), "url"), text)
+
+    def check_alerts(self) -> list[str]:
+        """A warning for each alert that could not be sent. Nothing is sent to find out."""
+        warnings = []
+        for number in range(len(self._reader.alerts)):
+            try:
+                self.alert_service(number)
+            except ConfigError as error:
+                warnings.append(str(error))
+        return warnings
+
     def options(self, model: type[_M], own: Mapping[str, Any], owner: str) -> _M:
         """Table options given in code, on top of the defaults that concern any table."""
         shared = {k: v for k, v in self._reader.defaults.items() if k in _DEFAULTS_FOR_CODE}
@@ -124,6 +155,7 @@ class _Reader:
         self.defaults = sections.defaults or {}
         self.targets = {LOCAL: {"type": "duckdb"}} | (sections.targets or {})
         self.credentials = sections.credentials or {}
+        self.alerts = sections.alerts or []
         self.tables = sections.tables or {}
 
     def check_all(self) -> dict[TableName, DeclaredTable]:
@@ -136,6 +168,11 @@ class _Reader:
                     self.typed(section, name)
                 except ConfigError as error:
                     problems.append(str(error))
+        for number in range(len(self.alerts)):
+            try:
+                self.alert(number)
+            except ConfigError as error:
+                problems.append(str(error))
         declared: dict[TableName, DeclaredTable] = {}
         for text in self.tables:
             try:
@@ -173,6 +210,10 @@ class _Reader:
     def target(self, name: str, resolve: bool = False) -> TargetConfig:
         config: TargetConfig = self.typed("targets", name, resolve)
         return config
+
+    def alert(self, number: int, resolve: bool = False) -> AlertConfig:
+        word = self._under("alerts", str(number))
+        return self.validate(AlertConfig, self.alerts[number], word, resolve)
 
     def typed(self, section: str, name: str, resolve: bool = False) -> Any:
         """An entry whose `type` chooses its model."""
@@ -253,6 +294,8 @@ def _explain(error: ErrorDetails) -> tuple[KeyPath, str]:
             return path, f"'{error['input']}' is not valid. {nearest(str(error['input']), choices)}"
         case "model_type" | "dict_type":
             return path, "expected `key: value` pairs here"
+        case "list_type":
+            return path, "expected a list here. Start each entry with `- `."
         case kind if kind.startswith("date_"):
             return path, "write a date like 2024-01-31"
     return path, error["msg"].replace("Input should be", "expected")

@@ -1,5 +1,6 @@
 """What a sync did."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -7,6 +8,18 @@ from typing import Any
 import msgspec
 
 from bq_platform.errors import counted
+
+_HTTP_ERROR = re.compile(r"\(?[45]\d\d[):,.]?")
+_NOT_IN_JSON = ("error_exit_code", "newly_held")
+
+
+def gist(failure: str) -> str:
+    """What stays the same while a failure lasts: its words, less ids, times and counts."""
+    return " ".join(
+        word
+        for word in failure.split()
+        if not any(map(str.isdigit, word)) or _HTTP_ERROR.fullmatch(word)
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +50,7 @@ class TableReport:
     table: str
     steps: list[Step] = field(default_factory=list)
     held: list[Hold] = field(default_factory=list)
+    newly_held: list[Hold] = field(default_factory=list)  # entered in the ledger by this sync
     problems: list[str] = field(default_factory=list)  # work that was due and was not done
     error: str | None = None  # what stopped the table's sync
     error_exit_code: int = 0
@@ -57,13 +71,15 @@ class TableReport:
     def rows_rejected(self) -> int:
         return sum(step.rejected for step in self.steps)
 
+    def rejects(self, step: Step) -> str:
+        place = f"{self.written_to or self.table}_rejects"
+        return f"{step.source}: {counted(step.rejected, 'row')} went to {place}."
+
     @property
     def faults(self) -> list[str]:
         """One message for each thing that keeps this table from being complete."""
-        rejects = f"{self.written_to or self.table}_rejects"
         quarantined = [
-            f"{step.source}: {counted(step.rejected, 'row')} went to {rejects}. "
-            f"First: {step.first_reject}"
+            f"{self.rejects(step)} First: {step.first_reject}"
             for step in self.steps
             if step.rejected
         ]
@@ -99,7 +115,7 @@ class SyncReport:
                 "rows_added": report.rows_added,
                 "rows_removed": report.rows_removed,
                 "rows_rejected": report.rows_rejected,
-                **{k: v for k, v in vars(report).items() if k != "error_exit_code"},
+                **{k: v for k, v in vars(report).items() if k not in _NOT_IN_JSON},
             }
             for report in self.tables
         ]

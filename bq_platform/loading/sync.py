@@ -8,6 +8,7 @@ from datetime import date
 
 from bq_platform.config.project import Project
 from bq_platform.errors import ConfigError, PlatformError
+from bq_platform.loading.alerts import Alerts
 from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import Hold, Step, SyncReport, TableReport
@@ -38,26 +39,31 @@ def sync(
     if first and last and first > last:
         raise ConfigError(f"the first day, {first}, is after the last, {last}. Swap them.")
     names = loaded.select(tables)
-    deployment = Deployment(loaded, target, test)
+    target = loaded.target_name(target)
     options = Options(reload=reload, allow_deletes=allow_deletes)
     report = SyncReport()
-    for name in names:
-        table_report = TableReport(str(name))
-        started = time.monotonic()
-        try:
-            job = deployment.job(name)
-            table_report.written_to = str(job.name)
-            windowed = replace(options, window=job.window(first, last))
-            if dry_run:
-                _foresee(job, windowed, table_report)
-            else:
-                sync_table(job, windowed, table_report, progress)
-        except PlatformError as error:
-            table_report.error, table_report.error_exit_code = str(error), error.exit_code
-        table_report.seconds = round(time.monotonic() - started, 3)
-        report.tables.append(table_report)
-        if on_table:
-            on_table(table_report)
+    with Alerts(loaded, target, muted=test or dry_run) as alerts:
+        with alerts.watch(TableReport(f"target {target}")):
+            deployment = Deployment(loaded, target, test)
+        for name in names:
+            table_report = TableReport(str(name))
+            started = time.monotonic()
+            try:
+                with alerts.watch(table_report) as watch:
+                    job = deployment.job(name)
+                    table_report.written_to = str(job.name)
+                    watch.window = job.window(first, last)
+                    windowed = replace(options, window=watch.window)
+                    if dry_run:
+                        _foresee(job, windowed, table_report)
+                    else:
+                        sync_table(job, windowed, table_report, progress)
+            except PlatformError as error:
+                table_report.error, table_report.error_exit_code = str(error), error.exit_code
+            table_report.seconds = round(time.monotonic() - started, 3)
+            report.tables.append(table_report)
+            if on_table:
+                on_table(table_report)
     return report
 
 

@@ -19,7 +19,7 @@ from bq_platform.errors import (
 from bq_platform.ledger import Entry
 from bq_platform.loading.draft import Draft
 from bq_platform.loading.job import Job, Options, Survey
-from bq_platform.loading.report import Hold, TableReport
+from bq_platform.loading.report import Hold, TableReport, gist
 from bq_platform.sources.base import Change
 
 if TYPE_CHECKING:
@@ -85,6 +85,7 @@ class _Attempt:
         self._draft = Draft(job, self._stored, rewrite=self._is_one_commit or is_blank)
         self._must_commit = survey.reshape
         self._holds: list[tuple[Entry, Entry | None]] = []
+        self._new_holds: list[Hold] = []  # in the draft
         self.met_unsettled = False
 
     def run(self) -> None:
@@ -137,6 +138,8 @@ class _Attempt:
         )
         self._holds.append((hold, change.clears))
         self._draft.hold(hold, change.clears)
+        if _is_new(hold, change.clears):
+            self._new_holds.append(self._report.held[-1])
 
     def _finish(self) -> None:
         if self._is_snapshot and self._report.held:
@@ -158,6 +161,15 @@ class _Attempt:
     def _commit(self) -> None:
         self._stored = self._draft.commit(self._options.announced)
         self._report.steps += self._draft.steps
+        self._report.newly_held += self._new_holds
+        self._new_holds = []
         self._draft.close()
         self._draft = Draft(self._job, self._stored)
         self._must_commit = False
+
+
+def _is_new(hold: Entry, former: Entry | None) -> bool:
+    """Reading the same content again, and failing the same way, is no news."""
+    if former is None:
+        return True
+    return (hold.checksum, gist(hold.reason)) != (former.checksum, gist(former.reason))

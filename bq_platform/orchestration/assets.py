@@ -19,7 +19,7 @@ from bq_platform.orchestration.metadata import asset_key, check_result
 from bq_platform.schema.columns import PROVENANCE, REJECTS, declared_schema
 from bq_platform.sources.base import Window
 
-_NO_DAYS = Window(date.max, date.min)
+NO_DAYS = Window(date.max, date.min)
 
 
 class LoadConfig(dg.Config):
@@ -171,7 +171,9 @@ def _shaped(context: dg.AssetExecutionContext, name: TableName) -> Job:
     """A load keeps these objects current itself. This makes any that are missing or outdated."""
     job = _manager(context).open().job(name)
     if job.needs_reshaping(job.warehouse.stored(job.name)):
-        sync_table(job, Options(_NO_DAYS), TableReport(str(name)))
+        with _manager(context).watching(name, context.log) as (_, watch):
+            watch.is_look = True
+            sync_table(job, Options(NO_DAYS), watch.report)
     return job
 
 

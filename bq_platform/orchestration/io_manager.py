@@ -1,5 +1,6 @@
 """The IO manager: commits assets' values as tables, and feeds tables back as inputs."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import dagster as dg
 from bq_platform.config.names import TableName
 from bq_platform.config.project import Project
 from bq_platform.errors import PlatformError
+from bq_platform.loading.alerts import Alerts, Watch
 from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import TableReport
@@ -60,9 +62,24 @@ class WarehouseIOManager(dg.ConfigurableIOManager):
     # dagster-gcp's BigQueryResource, in place of a target.
     bigquery: dg.ResourceDependency[Any] = None  # type: ignore[assignment]
 
-    def open(self) -> Deployment:
+    def _project(self) -> Project:
         folder = self.project_dir or os.environ.get("BQP_DIR")
-        project = Project.load(folder or ".", missing_ok=folder is None)
+        return Project.load(folder or ".", missing_ok=folder is None)
+
+    @contextmanager
+    def watching(self, name: TableName, log: logging.Logger) -> Iterator[tuple[Deployment, Watch]]:
+        """For work on a table that the project's alerts should tell of."""
+        with as_failure(name):
+            project = self._project()
+            target = self.bigquery.project if self.bigquery else project.target_name(self.target)
+            with (
+                Alerts(project, str(target), self.test, log.warning) as alerts,
+                alerts.watch(TableReport(str(name))) as watch,
+            ):
+                yield self.open(project), watch
+
+    def open(self, project: Project | None = None) -> Deployment:
+        project = project or self._project()
         if self.bigquery is None:
             return Deployment(project, self.target, self.test)
         from bq_platform.orchestration.gcp_resource import target_and_credentials
@@ -82,15 +99,16 @@ class WarehouseIOManager(dg.ConfigurableIOManager):
         if obj is None:
             return
         name = obj.name if isinstance(obj, Load) else self.table_name(context.asset_key)
-        with as_failure(name):
-            deployment = self.open()
+        with self.watching(name, context.log) as (deployment, watch):
+            report = watch.report
             if isinstance(obj, Load):
                 job = deployment.job(name)
-                report = _run_load(obj, job)
+                _run_load(obj, job, watch)
             else:
                 from bq_platform.orchestration.user_assets import store_value
 
-                job, report = store_value(context, obj, name, deployment)
+                watch.in_digest = False
+                job = store_value(context, obj, name, deployment, report)
             for fault in report.faults:
                 context.log.warning(f"{name}: {fault}")
             stored = job.warehouse.stored(job.name)
@@ -104,14 +122,14 @@ class WarehouseIOManager(dg.ConfigurableIOManager):
             return load_value(context, name, self.open())
 
 
-def _run_load(load: Load, job: Job) -> TableReport:
+def _run_load(load: Load, job: Job, watch: Watch) -> None:
     days = job.window(load.first, load.last)
-    load.window = Window() if load.whole_source else days
-    load.report = TableReport(str(job.name))
+    load.window = watch.window = Window() if load.whole_source else days
+    load.report = watch.report
+    load.report.written_to = str(job.name)
     sync_table(job, Options(load.window, load.reload, load.allow_deletes, days), load.report)
     rows = partitions.row_counts(job.table, job.warehouse.stored(job.name))
     # The IO manager's own metadata is copied to every partition; only the asset's can differ.
     for key in load.context.partition_keys:
         count = {"dagster/partition_row_count": rows[date.fromisoformat(key)]}
         load.context.add_asset_metadata(count, partition_key=key)
-    return load.report

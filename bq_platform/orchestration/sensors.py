@@ -17,10 +17,12 @@ import msgspec
 from bq_platform.config import cadence
 from bq_platform.config.names import TableName
 from bq_platform.config.table import DeclaredTable
+from bq_platform.loading.alerts import Watch
 from bq_platform.loading.job import Job, Options, Survey
+from bq_platform.loading.report import Hold
 from bq_platform.orchestration import partitions
-from bq_platform.orchestration.assets import identifier
-from bq_platform.orchestration.io_manager import RESOURCE_KEY, as_failure
+from bq_platform.orchestration.assets import NO_DAYS, identifier
+from bq_platform.orchestration.io_manager import RESOURCE_KEY, WarehouseIOManager
 from bq_platform.orchestration.metadata import asset_key
 
 TABLE_TAG = "bqp/table"
@@ -73,9 +75,10 @@ def table_sensor(name: TableName, table: DeclaredTable) -> dg.SensorDefinition:
         mine = dg.RunsFilter(statuses=_ACTIVE, tags={TABLE_TAG: str(name)})
         if context.instance.get_run_ids(mine, limit=1):
             return dg.SkipReason("Waiting for the runs already requested.")
-        with as_failure(name):
-            job = getattr(context.resources, RESOURCE_KEY).open().job(name)
-            return _Tick(context, name, job, cursor).result()
+        manager: WarehouseIOManager = getattr(context.resources, RESOURCE_KEY)
+        with manager.watching(name, context.log) as (deployment, watch):
+            watch.is_look = True
+            return _Tick(context, name, deployment.job(name), cursor).result(watch)
 
     return sensor
 
@@ -96,15 +99,17 @@ class _Tick:
         own = {asset_key(name), asset_key(name.rejects)}
         self._own = [key for key in self._downstream if key in own]
 
-    def result(self) -> dg.SensorResult:
+    def result(self, watch: Watch) -> dg.SensorResult:
         cursor = self._cursor
         cursor.looked_at = time.time()
         survey = self._survey_in_time()
         events: list[dg.AssetMaterialization] = []
         if survey is None:
+            watch.window = NO_DAYS  # nothing was learned
             tags = {partitions.WHOLE_SOURCE_TAG: "true"}
             requests, reason = [self._request(self._today, self._today, tags)], ""
         else:
+            _tell(watch, survey)
             self._is_large = sum(e.rows for e in survey.entries) > MAX_ROWS_FOR_KEY_CHECK
             loaded_outside = self._loaded_outside(survey)
             days, reason = self._due(survey)
@@ -204,6 +209,15 @@ class _Tick:
             for day in sorted(days)
         ]
         return events + [dg.AssetMaterialization(key, note) for key in self._own]
+
+
+def _tell(watch: Watch, survey: Survey) -> None:
+    """Lets alerts that are still owed be sent again, and failures that are over be forgotten."""
+    plan = survey.plan
+    watch.report.held = [Hold(entry.source, entry.reason) for entry in plan.held]
+    if not (plan.changes or survey.rebuild or survey.reshape):
+        # Only now are its problems sure: a glance takes a moved file for a vanished one.
+        watch.is_look, watch.report.problems = False, plan.problems
 
 
 def _downstream(graph: Any, key: dg.AssetKey) -> tuple[Sequence[dg.AssetKey], bool]:

@@ -32,8 +32,12 @@ _TABLE_OPTIONS = set(TableConfig.model_fields) - {"description", "every", "start
 
 
 def store_value(
-    context: dg.OutputContext, value: Any, name: TableName, deployment: Deployment
-) -> tuple[Job, TableReport]:
+    context: dg.OutputContext,
+    value: Any,
+    name: TableName,
+    deployment: Deployment,
+    report: TableReport,
+) -> Job:
     project = deployment.project
     if name in project.declared:
         raise ConfigError("platform.yaml declares this table too. Rename the asset or the table.")
@@ -46,15 +50,15 @@ def store_value(
         # A step that is retried appends once.
         identity = context.run_id if table.write == "append" else ""
         frames = [Frame(identity, context.asset_key.to_user_string(), today, rows)]
-    report = TableReport(str(name))
     place, warehouse = deployment.place(name, table), deployment.warehouse(table)
     job = Job(place, table, FramesSource(frames), warehouse, project.root)
     sync_table(job, Options(announced=Window()), report)
     if report.held:
+        report.newly_held.clear()  # the error tells of them
         raise BadDataError(
             "\n".join(f"{hold.source} was not stored: {hold.reason}" for hold in report.held)
         )
-    return job, report
+    return job
 
 
 def _metadata(context: dg.OutputContext) -> dict[str, Any]:

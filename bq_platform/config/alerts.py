@@ -1,0 +1,66 @@
+"""The `alerts` section."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import SecretStr, field_validator
+
+from bq_platform.config.base import Model, OneOrMany
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase
+
+Event = Literal["failed", "loaded"]
+
+_LOGGERS_OF_URLS = ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib")
+_may_log = ContextVar("may_log", default=True)
+
+
+class AlertConfig(Model):
+    url: SecretStr  # an Apprise URL, which often holds a password
+    when: OneOrMany[Event] = ("failed",)
+
+    @field_validator("when")
+    @classmethod
+    def _refuse_never(cls, when: tuple[Event, ...]) -> tuple[Event, ...]:
+        if not when:
+            raise ValueError("this alert would never be sent. Name `failed`, `loaded` or both.")
+        return when
+
+    def service(self) -> "NotifyBase | None":
+        """None if Apprise cannot use the URL. This connects to nothing."""
+        from apprise import Apprise, AppriseAsset
+
+        asset = AppriseAsset(
+            app_id="bq_platform",
+            app_desc="bq_platform",
+            interpret_emojis=False,
+            # Apprise then starts no threads, which would log, and keep the process from ending.
+            async_mode=False,
+            service_timeout=0,
+        )
+        with unlogged():
+            try:
+                return Apprise.instantiate(self.url.get_secret_value().strip(), asset)
+            except Exception:  # its text may quote the URL
+                return None
+
+
+@contextmanager
+def unlogged() -> Iterator[None]:
+    """Silences the libraries that log URLs: in this thread only, so users keep their own logs."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.partition(".")[0] in _LOGGERS_OF_URLS:
+            logging.getLogger(name).addFilter(_is_allowed)
+    token = _may_log.set(False)
+    try:
+        yield
+    finally:
+        _may_log.reset(token)
+
+
+def _is_allowed(record: logging.LogRecord) -> bool:
+    return _may_log.get()
