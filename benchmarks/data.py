@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.contenders import DATE_FORMAT, ENCODING, HEADER
+
 _VERSION = 1  # raise it when a generator changes, so that cached data is not reused
 _SEED = 20240101
 _FIRST_DAY = date(2022, 1, 1)
@@ -20,6 +22,7 @@ _LABELS = {
     "currency": ["USD", "EUR", "GBP", "PLN", "JPY"],
     "platform": ["android", "ios", "web", "tv"],
 }
+_PAYERS = ["Żółć i Gęś sp. z o.o.", "Łukasz Świątek", "Jaźń S.A.", "Anna Nowak", "Poczta Główna"]
 
 
 @dataclass(frozen=True)
@@ -110,3 +113,35 @@ class OneCostFile(CostFiles):
             for first in numbers[::step]:
                 group = [self._table(number) for number in numbers[first : first + step]]
                 writer.write_table(pa.concat_tables(group))
+
+
+@dataclass(frozen=True)
+class PaymentFiles(Dataset):
+    """A Polish finance team's exports, one a day, with rows like `067872;31.01.2022;…;7 931,29`."""
+
+    files: int
+    rows: int
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, files=max(1, round(self.files * factor)))
+
+    def describe(self) -> str:
+        return f"{self.files:,} CP1250 files × {self.rows:,} rows, with Polish dates and amounts"
+
+    def write(self, folder: Path) -> None:
+        for number in range(self.files):
+            day = _FIRST_DAY + timedelta(days=number)
+            title = ["Zestawienie płatności", f"Stan na {day:{DATE_FORMAT}}"]
+            lines = [*title, ";".join(HEADER.values()), *self._lines(number, day), ""]
+            (folder / str(day)).mkdir(parents=True)
+            (folder / str(day) / "payments.csv").write_bytes("\r\n".join(lines).encode(ENCODING))
+
+    def _lines(self, number: int, day: date) -> list[str]:
+        random = np.random.default_rng([_SEED, number])
+        days = [f"{day - timedelta(days=age):{DATE_FORMAT}}" for age in range(365)]
+        draws = random.integers([len(days), len(_PAYERS), 5_000_000], size=(self.rows, 3))
+        marks = str.maketrans(",.", " ,")
+        return [
+            f"{id_:06};{days[age]};{_PAYERS[payer]};{f'{cents / 100:,.2f}'.translate(marks)}"
+            for id_, (age, payer, cents) in enumerate(draws.tolist(), number * self.rows)
+        ]

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.contenders import KEY, KEYED_PARQUET, PARQUET, TABLE
+from benchmarks.contenders import ENCODING, HEADER, KEY, KEYED_PARQUET, PARQUET, PAYMENTS, TABLE
 from benchmarks.measure import Command
 
 _COLUMNS = {
@@ -19,9 +19,17 @@ _COLUMNS = {
     "platform": "STRING",
     "cost": "FLOAT64",
 }
+_PAYMENT_TYPES = {"id": "STRING", "paid_on": "DATE", "payer": "STRING", "amount": "NUMERIC"}
+_SOURCE_OPTIONS = {PAYMENTS: {"encoding": ENCODING}}
 _TABLE_OPTIONS: dict[str, dict[str, Any]] = {
     PARQUET: {"columns": _COLUMNS},
     KEYED_PARQUET: {"columns": _COLUMNS, "key": list(KEY), "keep": {"max": "cost"}},
+    # No delimiter, header row, date format or decimal mark: finding them is part of our time.
+    PAYMENTS: {
+        "columns": {
+            name: {"type": type_, "from": HEADER[name]} for name, type_ in _PAYMENT_TYPES.items()
+        }
+    },
 }
 # Names every column, so that the engine can skip none.
 _FULL_READ = f"SELECT COUNT(*), {', '.join(f'MAX({name})' for name in _COLUMNS)} FROM {TABLE}"
@@ -41,7 +49,7 @@ class Ours(Contender):
     then_read: bool = False
 
     def set_up(self, task: str, source: Path, folder: Path) -> list[Command]:
-        files = {"type": "files", "url": f"{source}/{{date}}/*"}
+        files = {"type": "files", "url": f"{source}/{{date}}/*", **_SOURCE_OPTIONS.get(task, {})}
         project = {"tables": {TABLE: {"source": files, **_TABLE_OPTIONS[task]}}}
         (folder / "platform.yaml").write_text(yaml.safe_dump(project, sort_keys=False))
         bqp = str(Path(sysconfig.get_path("scripts"), "bqp"))

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from importlib.metadata import distributions
 from typing import Any
 
+from benchmarks import jobs
 from benchmarks.lineup import DLT_BUILTIN, DLT_TUNED, FLOOR
 from benchmarks.measure import Usage, median_of
 from benchmarks.runner import Result, Totals
@@ -42,10 +43,31 @@ def markdown(workload: Workload, scale: float, results: Sequence[Result]) -> str
                 "Result": _verdict(result),
             }
         )
-    alignment = ["---" if name in ("Contender", "Result") else "--:" for name in rows[0]]
+    return _section(workload.name, workload.title(scale), rows)
+
+
+def jobs_markdown(counts: Sequence[jobs.Count]) -> str:
+    rows = [
+        {
+            "Sync": count.step,
+            "Jobs": str(count.jobs),
+            "Limit": str(count.limit),
+            "Result": "right"
+            if count.acceptable
+            else "**too many**"
+            if count.right
+            else "**wrong**",
+        }
+        for count in counts
+    ]
+    return _section(jobs.NAME, jobs.TITLE, rows)
+
+
+def _section(workload: str, title: str, rows: Sequence[dict[str, str]]) -> str:
+    alignment = ["---" if name in ("Contender", "Sync", "Result") else "--:" for name in rows[0]]
     lines = [list(rows[0]), alignment, *(list(row.values()) for row in rows)]
     table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-    return f"### {workload.name}: {workload.title(scale)}\n\n{table}\n"
+    return f"### {workload}: {title}\n\n{table}\n"
 
 
 def record(workload: Workload, result: Result) -> dict[str, Any]:
@@ -94,6 +116,8 @@ def _verdict(result: Result) -> str:
         return "**failed**"
     if result.right:
         return "right"
+    if _spelled(result.loaded) == _spelled(result.expected):
+        return "**wrong**: other ids, dates or names"
     return f"**wrong**: {_spelled(result.loaded)}, not {_spelled(result.expected)}"
 
 

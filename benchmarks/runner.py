@@ -11,7 +11,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.contenders import DATABASE, TABLE
+from benchmarks.contenders import DATABASE, PAYMENTS, TABLE
 from benchmarks.lineup import FLOOR, PEERS, Contender
 from benchmarks.measure import Command, CommandError, Usage, measure
 from benchmarks.workloads import Step, Workload
@@ -21,6 +21,7 @@ from benchmarks.workloads import Step, Workload
 class Totals:
     rows: int
     cost_cents: int  # whole numbers add up to the same in any order
+    checksum: int = 0  # of the columns that are parsed from text
 
 
 @dataclass
@@ -47,6 +48,7 @@ class _Lane:
     """One contender at one size. Each run starts from a copy of `start`."""
 
     result: Result
+    task: str
     commands: list[Command]
     folder: Path
 
@@ -91,7 +93,7 @@ def _prepare(
         folder = scratch / contender.name
         folder.mkdir(parents=True)
         commands = contender.set_up(workload.task, source, folder)
-        lane = _Lane(Result(contender, size), commands, folder)
+        lane = _Lane(Result(contender, size), workload.task, commands, folder)
         if workload.step is not Step.FIRST_LOAD:
             with _noting_failure(lane.result):
                 measure(commands, folder)
@@ -110,7 +112,7 @@ def _expected(task: str, source: Path, scratch: Path) -> Totals:
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
         measure(FLOOR.set_up(task, source, folder), folder)
-        return _totals(folder)
+        return _totals(task, folder)
 
 
 def _time(lane: _Lane, check: bool) -> None:
@@ -119,12 +121,16 @@ def _time(lane: _Lane, check: bool) -> None:
     with _noting_failure(lane.result):
         lane.result.runs.append(measure(lane.commands, lane.folder))
         if check:
-            lane.result.loaded = _totals(lane.folder)
+            lane.result.loaded = _totals(lane.task, lane.folder)
     shutil.rmtree(lane.folder)
 
 
-def _totals(folder: Path) -> Totals:
-    query = f"SELECT COUNT(*), COALESCE(SUM(ROUND(cost * 100)::BIGINT), 0) FROM {TABLE}"
+def _totals(task: str, folder: Path) -> Totals:
+    money, others = ("amount", "hash(id, paid_on, payer)") if task == PAYMENTS else ("cost", "0")
+    query = (
+        f"SELECT COUNT(*), COALESCE(SUM(ROUND({money} * 100)::BIGINT), 0), "
+        f"COALESCE(BIT_XOR({others}), 0) FROM {TABLE}"
+    )
     with duckdb.connect(folder / DATABASE, read_only=True) as connection:
         connection.execute("SET enable_progress_bar = false")
         return Totals(*connection.execute(query).fetchall()[0])

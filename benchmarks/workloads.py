@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from benchmarks.contenders import KEYED_PARQUET, PARQUET
-from benchmarks.data import CostFiles, Dataset, OneCostFile
+from benchmarks.contenders import KEYED_PARQUET, PARQUET, PAYMENTS
+from benchmarks.data import CostFiles, Dataset, OneCostFile, PaymentFiles
 from benchmarks.lineup import BQP, BQP_AND_READ, DLT_BUILTIN, DLT_TUNED, FLOOR, PEERS, Contender
 
 
@@ -34,6 +34,7 @@ class Workload:
 _LARGE_FILES = CostFiles(files=200, rows=25_000, files_a_day=2, repeats=0.2)
 _SMALL_FILES = CostFiles(files=5_000, rows=100, files_a_day=50)
 _ONE_FILE = OneCostFile(**vars(_LARGE_FILES))
+_EXPORTS = PaymentFiles(files=20, rows=50_000)
 _UNKEYED = (BQP, DLT_TUNED, DLT_BUILTIN, FLOOR)
 
 WORKLOADS = {
@@ -41,6 +42,9 @@ WORKLOADS = {
     for workload in (
         Workload("W1", KEYED_PARQUET, _LARGE_FILES, (BQP, BQP_AND_READ, *PEERS, FLOOR)),
         Workload("W2", PARQUET, _SMALL_FILES, _UNKEYED),
+        Workload("W3", PAYMENTS, _EXPORTS, (BQP, DLT_TUNED, FLOOR)),
+        # Built-in dlt would take minutes over all of it.
+        Workload("W3S", PAYMENTS, _EXPORTS.scaled(0.1), _UNKEYED),
         Workload("W5", KEYED_PARQUET, _LARGE_FILES, (BQP, *PEERS, FLOOR), Step.ONE_NEW_FILE),
         Workload("W6", PARQUET, _SMALL_FILES, _UNKEYED, Step.NOTHING_NEW),
         Workload("G1", KEYED_PARQUET, _LARGE_FILES, (BQP,), sizes=(1, 10)),

@@ -13,3 +13,10 @@ KEY = ("dt", "network", "currency", "platform")
 # Tasks
 PARQUET = "parquet"  # every row of every file
 KEYED_PARQUET = "keyed-parquet"  # the row with the highest cost for each key
+PAYMENTS = "payments"  # every row of finance exports, with their dates and amounts typed
+
+# How those exports are written
+ENCODING = "cp1250"
+TITLE_ROWS = 2
+HEADER = {"id": "ID", "paid_on": "Data płatności", "payer": "Płatnik", "amount": "Kwota"}
+DATE_FORMAT = "%d.%m.%Y"

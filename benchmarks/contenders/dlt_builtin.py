@@ -2,12 +2,36 @@
 
 import sys
 
-from dlt.sources.filesystem import read_parquet
+from dlt.extract import DltResource
+from dlt.sources.filesystem import read_csv, read_parquet
 
+from benchmarks.contenders import DATE_FORMAT, ENCODING, HEADER, PAYMENTS, TITLE_ROWS
 from benchmarks.contenders.dlt_pipeline import hints, load, new_files
 
 
+def payments(source: str) -> DltResource:
+    """Through pandas and dicts: dlt's Arrow reader of CSV is DuckDB's, which lacks CP1250."""
+    rows = new_files(source) | read_csv(
+        chunksize=50_000,
+        encoding=ENCODING,
+        sep=";",
+        skiprows=TITLE_ROWS,
+        header=0,
+        names=list(HEADER),
+        dtype={"id": str},
+        thousands=" ",
+        decimal=",",
+        parse_dates=["paid_on"],
+        date_format=DATE_FORMAT,
+    )
+    rows.apply_hints(columns={"paid_on": {"data_type": "date"}, "amount": {"data_type": "decimal"}})
+    return rows
+
+
 def main(task: str, source: str) -> None:
+    if task == PAYMENTS:
+        load(payments(source))
+        return
     # The default batch of 1,000 rows suits dicts; with Arrow it would be a needless handicap.
     rows = new_files(source) | read_parquet(chunksize=50_000, use_pyarrow=True)
     rows.apply_hints(**hints(task))

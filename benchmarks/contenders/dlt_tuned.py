@@ -3,13 +3,17 @@
 import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import dlt
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as csv
 import pyarrow.parquet as pq
 from dlt.common.storages.fsspec_filesystem import FileItemDict
 from dlt.extract import DltResource
 
+from benchmarks.contenders import DATE_FORMAT, ENCODING, HEADER, PAYMENTS, TITLE_ROWS
 from benchmarks.contenders.dlt_pipeline import hints, load, new_files
 
 
@@ -18,9 +22,35 @@ def read_pages(files: list[FileItemDict]) -> Iterator[pa.Table]:
     yield pq.read_table([file.local_file_path for file in files], partitioning=None)
 
 
-def tuned_rows(source: str) -> DltResource:
+@dlt.transformer
+def read_payment_pages(files: list[FileItemDict]) -> Iterator[pa.Table]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        yield pa.concat_tables(pool.map(_payments, (file.local_file_path for file in files)))
+
+
+def _payments(path: str) -> pa.Table:
+    """Told the whole layout, and checks nothing that Arrow does not."""
+    types = dict.fromkeys(HEADER, pa.string()) | {"paid_on": pa.dictionary(pa.int32(), pa.string())}
+    rows = csv.read_csv(
+        path,
+        csv.ReadOptions(encoding=ENCODING, skip_rows=TITLE_ROWS + 1, column_names=list(HEADER)),
+        csv.ParseOptions(delimiter=";"),
+        csv.ConvertOptions(column_types=types),
+    )
+    days = rows["paid_on"].combine_chunks()  # each distinct date is parsed once
+    paid_on = pc.strptime(days.dictionary, DATE_FORMAT, "s").cast(pa.date32()).take(days.indices)
+    amount = pc.replace_substring(pc.replace_substring(rows["amount"], " ", ""), ",", ".")
+    # The type that our NUMERIC column has.
+    return rows.set_column(1, "paid_on", paid_on).set_column(
+        3, "amount", amount.cast(pa.decimal128(38, 9))
+    )
+
+
+def tuned_rows(task: str, source: str) -> DltResource:
     # The local state is intact, so there is no need to look for another in the warehouse.
     os.environ["RESTORE_FROM_DESTINATION"] = "false"
+    if task == PAYMENTS:
+        return new_files(source) | read_payment_pages
     rows = new_files(source) | read_pages
     # Times that are declared naive pass through without being converted to UTC.
     rows.apply_hints(columns={"dt": {"data_type": "timestamp", "timezone": False}})
@@ -28,7 +58,7 @@ def tuned_rows(source: str) -> DltResource:
 
 
 def main(task: str, source: str) -> None:
-    rows = tuned_rows(source)
+    rows = tuned_rows(task, source)
     rows.apply_hints(**hints(task))
     load(rows)
 

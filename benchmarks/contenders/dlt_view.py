@@ -12,7 +12,7 @@ from benchmarks.contenders.dlt_tuned import tuned_rows
 
 def main(task: str, source: str) -> None:
     assert task == KEYED_PARQUET, "only a keyed table needs a view"
-    with load(tuned_rows(source), f"{NAME}_raw").sql_client() as client:
+    with load(tuned_rows(task, source), f"{NAME}_raw").sql_client() as client:
         client.execute_sql(
             f"CREATE VIEW IF NOT EXISTS {TABLE} AS "
             f"SELECT {', '.join(KEY)}, MAX(cost) AS cost FROM {TABLE}_raw GROUP BY ALL"
