@@ -1,6 +1,8 @@
 """Works out what happened to a set of files, from a listing and the ledger.
 
-Content decides, never time: a file is matched to the ledger by identity and checksum.
+Content decides, never time: a file is matched to the ledger by identity and checksum. The
+identity is the path, or the store's own id. Files with ids may share a path, and a file that takes
+the path of a deleted one is its next version.
 """
 
 from collections import defaultdict
@@ -41,6 +43,7 @@ class Comparison:
             if entry.state != "held":
                 group = self._retired if entry.state == "superseded" else self._unmatched
                 group[entry.identity].append(entry)
+        self._entries = entries
         self._known = sum(entry.state == "loaded" for entry in entries)
         self._plan = Plan()
 
@@ -91,10 +94,16 @@ class Comparison:
                 for entry in vacated.get(file.checksum, ())
                 if entry.parts == file.parts or self._options.on_delete == "remove"
             ]
-            # Among twins, a rename keeps the modified time, and a moved folder keeps the name.
+            # Among twins, an upload keeps the path, a rename keeps the modified time, and a moved
+            # folder keeps the name.
             former = min(
                 fitting,
-                key=lambda e: (e.modified != file.modified, _name(e) != _name(file), e.source),
+                key=lambda e: (
+                    e.source != file.source,
+                    e.modified != file.modified,
+                    _name(e) != _name(file),
+                    e.source,
+                ),
                 default=None,
             )
             if former:
@@ -113,8 +122,8 @@ class Comparison:
             file = replace(file, modified=seen.modified, day=day)
         removes, amends = self._displace(file, former)
         is_current = former is not None and (
-            (former.identity, former.source, former.parts, former.settings)
-            == (file.identity, file.source, file.parts, request.settings)
+            (former.source, former.parts, former.settings)
+            == (file.source, file.parts, request.settings)
         )
         if same_hold and same_hold.settings == request.hold_settings and not request.reload:
             self._plan.held.append(same_hold)
@@ -123,8 +132,14 @@ class Comparison:
                     Change("note", file.source, amends=[replace(same_hold, stamp=file.stamp)])
                 )
         elif former and is_current and not request.reload:
-            if (former.stamp, former.state) != (file.stamp, "loaded"):
-                amends.append(replace(former, stamp=file.stamp, state="loaded"))
+            if (former.identity, former.stamp, former.state) != (
+                file.identity,
+                file.stamp,
+                "loaded",
+            ):
+                amends.append(
+                    replace(former, identity=file.identity, stamp=file.stamp, state="loaded")
+                )
             if removes or amends or hold:
                 action: Literal["remove", "note"] = "remove" if removes else "note"
                 self._add(Change(action, file.source, None, removes, amends, hold))
@@ -138,16 +153,37 @@ class Comparison:
 
     def _displace(self, file: Entry, former: Entry | None) -> tuple[list[Entry], list[Entry]]:
         """What becomes of the other versions that the file's arrival concerns."""
-        older = self._unmatched.pop(file.identity, [])
-        retired = self._retired.pop(file.identity, [])
+        predecessors = self._take_predecessors(file, former)
+        older = [e for own in (file.identity, *predecessors) for e in self._unmatched.pop(own, ())]
+        self._retired.pop(file.identity, None)
         if self._options.on_change == "replace":
             return older, []
-        amends = [replace(entry, state="superseded") for entry in older]
-        if former and former.identity != file.identity and former.identity not in self._listed:
-            # A file's history moves with it.
-            retired = self._retired.pop(former.identity, [])
-            amends += [replace(entry, identity=file.identity) for entry in retired]
-        return [], amends
+        if former and former.identity not in self._listed:
+            predecessors.append(former.identity)
+        # A file's history moves with it.
+        older += [entry for identity in predecessors for entry in self._retired.pop(identity, ())]
+        return [], [replace(entry, identity=file.identity, state="superseded") for entry in older]
+
+    def _take_predecessors(self, file: Entry, former: Entry | None) -> list[str]:
+        """The deleted files whose path this one has taken. One that was beside them takes none."""
+        if file.source not in self._deleted_at or (former and former.source == file.source):
+            return []
+        if (file.identity, file.source) in self._places:
+            return []
+        return self._deleted_at.pop(file.source)
+
+    @cached_property
+    def _deleted_at(self) -> dict[str, list[str]]:
+        """By path, the files that are gone and whose content has turned up nowhere else."""
+        deleted = defaultdict(list)
+        for identity, versions in self._unmatched.items():
+            if versions and identity not in self._listed:
+                deleted[versions[0].source].append(identity)
+        return deleted
+
+    @cached_property
+    def _places(self) -> set[tuple[str, str]]:
+        return {(e.identity, e.source) for e in self._entries if e.state in ("loaded", "missing")}
 
     @cached_property
     def _listed(self) -> set[str]:

@@ -26,6 +26,7 @@ from bq_platform.sources.files.store import (
     MissingFolderError,
     Store,
     checksum,
+    temporary_file_errors,
 )
 
 if TYPE_CHECKING:  # gcsfs takes a second to import, and matching a URL does without it
@@ -163,17 +164,12 @@ class GcsStore(Store):
     @contextmanager
     def open(self, file: Listed) -> Iterator[BinaryIO]:
         with ExitStack() as stack:
-            try:
+            with temporary_file_errors():
                 download = self._download(file)
                 stream = stack.enter_context(download.stream)
                 if download.is_gzip and _starts_with(stream, _GZIP_MAGIC):  # labels can be wrong
                     content = stack.enter_context(SpooledTemporaryFile(IN_MEMORY_BYTES))
                     stream = _decompress(stream, cast(BinaryIO, content))
-            except OSError as error:
-                raise ReadError(
-                    f"it cannot be saved to a temporary file ({error.strerror}). "
-                    "Make room, or point TMPDIR elsewhere."
-                ) from None
             yield stream
 
     def _download(self, file: Listed) -> "Download":

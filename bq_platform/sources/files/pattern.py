@@ -57,7 +57,7 @@ class Pattern:
     def match(self, path: str) -> dict[str, str | None] | None:
         """The values of the `{…}` parts, or None if the path is not one of ours."""
         found = self._whole.fullmatch(path)
-        if not found or self._is_ignored(path):
+        if not found or self.is_ignored(path):
             return None
         parts: dict[str, str | None] = found.groupdict()
         for name in self._hive:
@@ -65,9 +65,9 @@ class Pattern:
         return parts
 
     def may_hold_matches(self, folder: str) -> bool:
-        return bool(self._folders.fullmatch(f"{folder}/")) and not self._is_ignored(folder)
+        return bool(self._folders.fullmatch(f"{folder}/")) and not self.is_ignored(folder)
 
-    def _is_ignored(self, path: str) -> bool:
+    def is_ignored(self, path: str) -> bool:
         return any(rule.fullmatch(path) for rule in self._excluded) or any(
             _CLUTTER.fullmatch(name) and name not in self._segments for name in path.split("/")
         )

@@ -20,7 +20,7 @@ class Prefetcher(Generic[_T]):
     def __init__(self, start: Callable[[Listed], Future[_T]], files: Iterable[Listed] = ()) -> None:
         self._start = start
         # A file too large to wait in the buffer is fetched when a reader gets to it.
-        self._waiting = OrderedDict((f.path, f) for f in files if f.size <= AHEAD_BYTES)
+        self._waiting = OrderedDict((f.identity, f) for f in files if f.size <= AHEAD_BYTES)
         self._ahead: dict[str, Future[_T]] = {}
         self._ahead_bytes = 0
         self._lock = Lock()
@@ -29,10 +29,10 @@ class Prefetcher(Generic[_T]):
     def take(self, file: Listed) -> _T:
         """Any file, expected or not. Safe to call from several threads."""
         with self._lock:
-            if download := self._ahead.pop(file.path, None):
+            if download := self._ahead.pop(file.identity, None):
                 self._ahead_bytes -= file.size
             else:
-                self._waiting.pop(file.path, None)
+                self._waiting.pop(file.identity, None)
                 download = self._start(file)
             self._fill()
         try:
@@ -46,8 +46,8 @@ class Prefetcher(Generic[_T]):
             file = next(iter(self._waiting.values()))
             if self._ahead_bytes + file.size > AHEAD_BYTES:
                 return
-            del self._waiting[file.path]
-            self._ahead[file.path] = self._start(file)
+            del self._waiting[file.identity]
+            self._ahead[file.identity] = self._start(file)
             self._ahead_bytes += file.size
 
 

@@ -12,7 +12,7 @@ class Recognizer:
         self, entries: Iterable[Entry], fingerprint_in: Callable[[str], Fingerprint | None]
     ) -> None:
         self._fingerprint_in = fingerprint_in
-        self._by_path: dict[str, list[tuple[Entry, Fingerprint | None]]] = defaultdict(list)
+        self._by_identity: dict[str, list[tuple[Entry, Fingerprint | None]]] = defaultdict(list)
         self._by_fingerprint: dict[tuple[int, Fingerprint], str] = {}
         # None stands for content that might have any checksum.
         self._weak_by_size: dict[int, set[str | None]] = defaultdict(set)
@@ -20,7 +20,7 @@ class Recognizer:
             if not entry.checksum:
                 continue
             known = fingerprint_in(entry.stamp)
-            self._by_path[entry.identity].append((entry, known))
+            self._by_identity[entry.identity].append((entry, known))
             self._weak_by_size[entry.size].add(known.weak if known and not known.encoded else None)
             if known and known.strong:
                 self._by_fingerprint[entry.size, known] = entry.checksum
@@ -28,14 +28,14 @@ class Recognizer:
     def checksum(self, file: Entry) -> str | None:
         """The ledger's checksum of this content; "" if it has none; None if only reading tells."""
         own = self._fingerprint_in(file.stamp)
-        here = self._by_path.get(file.identity, ())
+        here = self._by_identity.get(file.identity, ())
         if own is None:
             return None if file.size in self._weak_by_size else ""
         if checksum := self._by_fingerprint.get((file.size, own)):
             return checksum
         for entry, known in here:
             if known and entry.size == file.size and own.fits(known):
-                return entry.checksum  # a short checksum is enough for one path, not among many
+                return entry.checksum  # a short checksum is enough for one file, not among many
         # The same content can be compressed to other bytes, and to another size.
         if any(own.encoded or (known and known.encoded) for _, known in here):
             return None

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from bq_platform.schema.batch import Batch
 
 _LAST_SECOND = 253_402_128_000  # late in the year 9999
+_SHEET_OPTIONS = {"format": "csv", "encoding": "utf-8", "delimiter": ",", "decimal": "."}
 
 
 class FilesSource(Source):
@@ -66,8 +67,8 @@ class FilesSource(Source):
         return plan
 
     def _expect(self, units: Sequence[Entry]) -> None:
-        paths = (unit.identity for unit in units if unit.identity not in self._unreadable)
-        self._store.expect([self._listed[path] for path in paths])
+        readable = (unit for unit in units if unit.identity not in self._unreadable)
+        self._store.expect([self._listed[unit.identity] for unit in readable])
 
     def _plan(self, entries: Sequence[Entry], request: Request) -> Plan:
         try:
@@ -129,7 +130,7 @@ class FilesSource(Source):
         if request.glance or not doubtful:
             return plan
         self._expect(list(doubtful.values()))
-        self._checksums |= {path: self._checksum(file) for path, file in doubtful.items()}
+        self._checksums |= {file.identity: self._checksum(file) for file in doubtful.values()}
         return compare(self._checksum)
 
     def files(self) -> list[Entry]:
@@ -148,11 +149,11 @@ class FilesSource(Source):
                 with suppress(BadDataError):  # reading it will say so
                     day = parse_day(parts[DATE_PART] or "")
                     parts[DATE_PART] = day.isoformat()
-            self._listed[file.path] = file
+            self._listed[file.identity] = file
             files.append(
                 Entry(
                     "loaded",
-                    identity=file.path,
+                    identity=file.identity,
                     source=file.path,
                     day=day or _day_of(file.modified, zone),
                     modified=file.modified,
@@ -161,7 +162,7 @@ class FilesSource(Source):
                     parts=parts,
                 )
             )
-        return sorted(files, key=lambda entry: (entry.day, entry.modified, entry.source))
+        return sorted(files, key=lambda e: (e.day, e.modified, e.source, e.identity))
 
     def _checksum(self, unit: Entry) -> str:
         try:
@@ -177,8 +178,11 @@ class FilesSource(Source):
     @contextmanager
     def open(self, unit: Entry) -> Iterator[tuple[BinaryIO, str, FilesConfig]]:
         """One of the latest `files()`, as `formats.read` takes it: stream, name and options."""
-        with self._store.open(self._listed[unit.identity]) as stream:
-            yield stream, unit.source, self._options
+        file, options = self._listed[unit.identity], self._options
+        if file.is_sheet:
+            options = options.model_copy(update=_SHEET_OPTIONS)
+        with self._store.open(file) as stream:
+            yield stream, unit.source, options
 
     @contextmanager
     def read(self, unit: Entry) -> Iterator[Reading]:
@@ -193,7 +197,7 @@ class FilesSource(Source):
 
             def batches() -> Iterator["Batch"]:
                 constants = self._constants(unit)
-                for batch in formats.read(stream, name, options, self._wanted):
+                for batch in formats.read(stream, name, options, self._table):
                     yield batch.with_constants(constants) if constants else batch
 
             yield Reading(checksum(stream), batches())
@@ -234,6 +238,11 @@ def _day_of(modified: int, zone: tzinfo) -> date:
 def _open_store(options: FilesConfig, project: Project) -> tuple[Store, str]:
     """The store at the URL's fixed part, and the pattern below it."""
     url = options.url.removeprefix("file://")
+    if url.startswith("drive://"):
+        from bq_platform.sources.files.drive import DriveStore, split_drive_url
+
+        drive, base, pattern = split_drive_url(url)
+        return DriveStore(drive, base, project, options.credentials, options.sheet), pattern
     if "://" in url:
         from bq_platform.sources.files import gcs
 

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
 import xxhash
 
-from bq_platform.errors import BadDataError, PlatformError
+from bq_platform.errors import BadDataError, PlatformError, ReadError
 from bq_platform.sources.files.pattern import Pattern
 
 IN_MEMORY_BYTES = 16 << 20  # files up to this size are read in one go
@@ -45,6 +45,12 @@ class Listed:
     size: int
     modified: int  # microseconds since 1970
     stamp: str  # differs whenever the content may
+    id: str = ""  # in a store where a file outlives its path, and paths repeat
+    is_sheet: bool = False  # it opens as UTF-8 CSV with plain numbers, whatever its name
+
+    @property
+    def identity(self) -> str:
+        return self.id or self.path
 
 
 class Store(ABC):
@@ -66,6 +72,17 @@ class Store(ABC):
 
     def expect(self, files: Sequence[Listed]) -> None:  # noqa: B027
         """If any of these is opened, the rest will be, in this order. Fetches nothing yet."""
+
+
+@contextmanager
+def temporary_file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ReadError(
+            f"it cannot be saved to a temporary file ({error.strerror}). "
+            "Make room, or point TMPDIR elsewhere."
+        ) from None
 
 
 def checksum(stream: BinaryIO) -> str:
