@@ -7,7 +7,12 @@ from hypothesis import HealthCheck, settings
 from bq_platform_tests.rig import isolation
 from bq_platform_tests.rig.sandbox import Sandbox
 
-pytest_plugins = ["bq_platform_tests.rig.bigquery.fixtures", "bq_platform_tests.rig.gcs"]
+pytest_plugins = [
+    "bq_platform_tests.rig.bigquery.fixtures",
+    "bq_platform_tests.rig.drive",
+    "bq_platform_tests.rig.gcs",
+    "bq_platform_tests.rig.smtp",
+]
 
 isolation.enforce()
 settings.register_profile(
