@@ -13,13 +13,14 @@ from bq_platform.cli.starter import IGNORED, command_in, write_files
 from bq_platform.config.project import FILE_NAME, Project
 from bq_platform.errors import ConfigError
 from bq_platform.loading.deployment import Deployment
+from bq_platform.loading.status import status
 from bq_platform.orchestration.run import materialize_project
 
 _DAYS = 5
 _NETWORKS = {"searchly": "USD", "socialite": "EUR", "videon": "PLN"}
 _FIRST_LINE = "# The bq_platform demo. Its data is generated.\n"
 _PLATFORM = """
-defaults: {start: %s, timezone: UTC}
+defaults: {start: FIRST_DAY, timezone: UTC}
 
 tables:
   ads.costs:
@@ -29,7 +30,28 @@ tables:
     key: [dt, network, currency, platform]
     keep: {max: cost}
     every: 5s
+
+  finance.payments:
+    description: Exports as a Polish spreadsheet saves them. One has a bad value, and is held.
+    source: {type: files, url: "data/payments/*.csv", encoding: cp1250}
+    columns:
+      id: STRING
+      paid_on: {type: DATE, from: Data płatności, date_format: "%d.%m.%Y"}
+      amount: {type: NUMERIC, from: Kwota, required: true}
+      title: {type: STRING, from: Tytuł}
+    new_columns: refuse
+    every: 5s
 """
+_PAYMENTS = {
+    "january.csv": [
+        "067872;05.01.2024;7 931,29;Usługi księgowe",
+        "067873;31.01.2024;-120,00;Zwrot",
+    ],
+    "february.csv": [
+        "067901;02.02.2024;1 200,50;Czynsz",
+        "067902;30.02.2024;89,99;Środki czystości",
+    ],
+}
 _QUERIES = {
     "Every row of every file is in ads.costs_raw; ads.costs has one for each key:": """
         SELECT (SELECT COUNT(*) FROM ads.costs_raw) AS raw_rows,
@@ -37,6 +59,8 @@ _QUERIES = {
     "The first rows of ads.costs. A late file wins only where its cost is higher:": """
         SELECT dt, network, currency, platform, cost, _source
         FROM ads.costs ORDER BY dt, network, platform LIMIT 8""",
+    "finance.payments, from CP1250 text with a title, semicolons and decimal commas:": """
+        SELECT id, paid_on, amount, title FROM finance.payments ORDER BY id""",
 }
 
 
@@ -44,8 +68,15 @@ def run_demo(folder: Path) -> None:
     config = folder / FILE_NAME
     if not config.exists():
         first_day = datetime.now(UTC).date() - timedelta(days=_DAYS)
-        write_files(folder, {FILE_NAME: _FIRST_LINE + _PLATFORM % first_day, ".gitignore": IGNORED})
+        write_files(
+            folder,
+            {
+                FILE_NAME: _FIRST_LINE + _PLATFORM.replace("FIRST_DAY", str(first_day)),
+                ".gitignore": IGNORED,
+            },
+        )
         _write_costs(folder / "data" / "costs", first_day)
+        _write_payments(folder / "data" / "payments")
     elif not config.read_bytes().startswith(_FIRST_LINE.encode()):
         raise ConfigError(f"{folder} holds another project. Name a new folder for the demo.")
     print(f"Loading the sample project in {folder} through Dagster…", flush=True)
@@ -55,8 +86,18 @@ def run_demo(folder: Path) -> None:
     for title, sql in _QUERIES.items():
         print(f"\n{title}\n")
         results.write(warehouse.query(sql), "table")
+    for name in project.declared:
+        for hold in status(name, warehouse).held:
+            print(f"\nOne file is bad on purpose. Mend it, and it loads:\n  {name}: {hold}")
     print(f"\nOpen the UI, then add, change or delete a file under {folder / 'data'}:")
     print(f"  {command_in(folder)} dev      (in a checkout: make dev)")
+
+
+def _write_payments(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, rows in _PAYMENTS.items():
+        lines = ["Zestawienie płatności", "", "ID;Data płatności;Kwota;Tytuł", *rows, ""]
+        (folder / name).write_bytes("\r\n".join(lines).encode("cp1250"))
 
 
 def _write_costs(folder: Path, first_day: date) -> None:

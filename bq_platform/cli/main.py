@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs, so that `--help` is quick."""
 
+import io
 import os
 import sys
 from enum import StrEnum
@@ -105,6 +106,32 @@ def init(
     from bq_platform.cli.starter import write_starter
 
     write_starter(_place(context, folder, None)[0] / directory)
+
+
+@app.command()
+def add(
+    context: typer.Context,
+    url: Annotated[str, typer.Argument(help="Files, as a source's `url`. It may hold {table}.")],
+    table: Annotated[str, typer.Option(help="dataset.table; with {table}, just the dataset.")],
+    skip: Annotated[str, typer.Option(metavar="A,B", help="Values of {table} to leave out.")] = "",
+    encoding: Annotated[str | None, typer.Option(help="Default: a guess.")] = None,
+    header_row: Annotated[str | None, typer.Option(metavar="N", help="Default: found.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="Of a workbook that has several.")] = None,
+    credentials: Annotated[str | None, typer.Option(metavar="NAME", help="For the source.")] = None,
+    folder: Folder = None,
+) -> None:
+    """Sample a source, and append a typed entry for it to platform.yaml."""
+    from bq_platform.cli.add import run_add
+
+    options = {
+        "encoding": encoding,
+        "header_row": header_row,
+        "sheet": sheet,
+        "credentials": credentials,
+    }
+    skipped = [word.strip() for word in skip.split(",") if word.strip()]
+    given = {name: value for name, value in options.items() if value}
+    run_add(_place(context, folder, None)[0], url, table, skipped, given)
 
 
 @app.command()
@@ -249,6 +276,8 @@ def login(
 def main() -> None:
     # Nothing here multiplies matrices, and starting NumPy's thread pool takes time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # data must survive an ASCII locale, as cron's
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="bqp")
     except PlatformError as error:

@@ -13,11 +13,22 @@ FileFormat = Literal["parquet", "csv", "tsv", "txt", "json", "jsonl", "avro", "x
 DecimalMark = Literal[".", ","]
 
 
+# Dates given as a number: the unit in seconds, and the number's value at the start of 1970.
+COUNTED_FORMATS = {
+    "epoch_seconds": ("1", 0),
+    "epoch_millis": ("0.001", 0),
+    "excel_days": ("86400", 25569),
+}
+
+
 def _check_date_format(text: str) -> str:
+    if text in COUNTED_FORMATS:
+        return text
     used = set(re.findall("%(.?)", text))
     if not used <= set("YymdebBHIMSfpzaA%") or not used & set("YyHI"):
         raise ValueError(
-            "write it with %Y %y %m %d %b %B %a %A %H %I %M %S %f %p and %z, as in \"%d.%m.%Y\""
+            'write it with %Y %y %m %d %b %B %a %A %H %I %M %S %f %p and %z, as in "%d.%m.%Y"; '
+            f"or choose from {', '.join(COUNTED_FORMATS)}"
         )
     return text
 
@@ -37,7 +48,7 @@ class FilesConfig(Model):
     encoding: str = "utf-8"
     delimiter: str | None = None
     header_row: int | None = Field(None, ge=1)
-    skip_footer: int = Field(0, ge=0)
+    skip_footer: int | None = Field(None, ge=0)
     decimal: DecimalMark | None = None
     date_format: DateFormat | None = None
     nulls: OneOrMany[str] = ()

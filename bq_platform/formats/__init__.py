@@ -1,35 +1,42 @@
 """From a file's bytes to Arrow batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, BinaryIO, get_args
 
 from bq_platform.config.sources import FileFormat, FilesConfig
+from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError
 
 if TYPE_CHECKING:  # a sync with nothing to load does without Arrow
     from bq_platform.schema.batch import Batch
 
-_EXTENSIONS = {name: name for name in get_args(FileFormat)} | {"pq": "parquet", "parq": "parquet"}
+_EXTENSIONS: dict[str, FileFormat] = {name: name for name in get_args(FileFormat)} | {
+    "pq": "parquet",
+    "parq": "parquet",
+    "ndjson": "jsonl",
+    "xlsm": "xlsx",
+}
 
 
-def read(
-    stream: BinaryIO, name: str, options: FilesConfig, wanted: Mapping[str, Sequence[str]]
-) -> Iterator["Batch"]:
-    """At least one batch, so that a file without rows still shows its columns.
-
-    `wanted` holds the spellings of the declared columns, by which a header is recognised.
-    """
-    format_ = options.format or _EXTENSIONS.get(PurePosixPath(name).suffix.lower()[1:])
+def format_of(name: str, options: FilesConfig) -> FileFormat:
+    suffixes = [s for s in PurePosixPath(name.lower()).suffixes if s not in (".gz", ".gzip")]
+    format_ = options.format or _EXTENSIONS.get("".join(suffixes[-1:])[1:])
     if format_ is None:
         raise BadDataError(
             f"its name does not tell its format. Set the source's `format` "
             f"({', '.join(get_args(FileFormat))}), or `exclude` the file."
         )
-    if format_ == "parquet":
-        from bq_platform.formats import parquet
+    return format_
 
-        return parquet.read(stream)
-    from bq_platform.formats import delimited
 
-    return delimited.read(stream, options, wanted, "\t" if format_ == "tsv" else ",")
+def read(
+    stream: BinaryIO, name: str, options: FilesConfig, table: TableOptions
+) -> Iterator["Batch"]:
+    """At least one batch, so that a file without rows still shows its columns.
+
+    The table's declared columns find the header, and say which text is numbers and dates.
+    """
+    from bq_platform.formats.pipeline import batches
+
+    return batches(stream, format_of(name, options), options, table)

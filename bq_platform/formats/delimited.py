@@ -18,37 +18,31 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from bq_platform.config.sources import FilesConfig
+from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError, counted
 from bq_platform.formats import header
+from bq_platform.formats.text_stream import (
+    CHUNK_CHARACTERS,
+    MAX_LINE_CHARACTERS,
+    next_line,
+    text_of,
+)
 from bq_platform.schema import arrays
 from bq_platform.schema.batch import BadRow, Batch
-from bq_platform.schema.columns import MAX_COLUMNS
+from bq_platform.schema.names import spellings
 
-CHUNK_CHARACTERS = 4 << 20
-MAX_ROW_CHARACTERS = 64 << 20
 DELIMITERS = ",;\t|"
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
 
 
 def read(
-    stream: BinaryIO, options: FilesConfig, wanted: Mapping[str, Sequence[str]], usual: str
+    stream: BinaryIO, format_: str, options: FilesConfig, table: TableOptions
 ) -> Iterator[Batch]:
-    text = io.TextIOWrapper(stream, options.encoding, newline="")
-    try:
-        yield from _Reader(text, options).batches(wanted, usual)
-    except UnicodeError:
-        raise BadDataError(_wrong_encoding(options)) from None
-    finally:
-        if not stream.closed:
-            text.detach()  # the stream is the caller's to close
-
-
-def _wrong_encoding(options: FilesConfig) -> str:
-    return (
-        f"its bytes are not {options.encoding} text. Set the source's `encoding` to the one it was "
-        "saved in (such as utf-8, utf-16, cp1250 or cp1252)."
-    )
+    with text_of(stream, options) as text:
+        yield from _Reader(text, options).batches(
+            spellings(table), "\t" if format_ == "tsv" else ","
+        )
 
 
 class _Reader:
@@ -57,6 +51,7 @@ class _Reader:
         self._options = options
         self._delimiter = ","
         self._headers: list[str] = []
+        self._is_spaced = self._has_trailing_delimiter = False
         self._next_line = 1
         self._records = 0
 
@@ -67,13 +62,7 @@ class _Reader:
             yield self._batch(chunk)
 
     def _line(self) -> str:
-        line = self._text.readline(MAX_ROW_CHARACTERS)
-        if len(line) == MAX_ROW_CHARACTERS:
-            raise BadDataError(
-                f"it has a line of over {MAX_ROW_CHARACTERS >> 20} million characters. "
-                "Check that it is a delimited text file."
-            )
-        return line
+        return next_line(self._text)
 
     def _chunk(self) -> str:
         return self._text.read(CHUNK_CHARACTERS) + self._line()
@@ -81,11 +70,13 @@ class _Reader:
     def _after_header(self, wanted: Mapping[str, Sequence[str]], usual: str) -> str:
         """Settle the delimiter and the header. Returns the text that was read beyond it."""
         options = self._options
-        lines = list(islice(iter(self._line, ""), (options.header_row or 0) + header.SEARCHED_ROWS))
+        lines, size = [], 0
+        for line in islice(iter(self._line, ""), (options.header_row or 0) + header.SEARCHED_ROWS):
+            lines.append(line)
+            if (size := size + len(line)) > CHUNK_CHARACTERS:
+                break
         if lines:
             lines[0] = lines[0].removeprefix("\ufeff")
-            if "\0" in lines[0]:
-                raise BadDataError(_wrong_encoding(options))
         sample = "".join(lines)
         delimiters = options.delimiter or [usual, *(d for d in DELIMITERS if d in sample)]
         found = {
@@ -100,10 +91,16 @@ class _Reader:
         best = found[self._delimiter]
         assert best is not None
         self._headers = best.names()
-        if len(self._headers) > MAX_COLUMNS:
-            raise BadDataError(
-                f"it has {len(self._headers):,} columns; the limit is {MAX_COLUMNS:,}."
-            )
+        # In `a, b, c` the spaces belong to the delimiter.
+        later = best.row.cells[1:]
+        self._is_spaced = bool(later) and all(re.fullmatch(r" \S(.*\S)?", cell) for cell in later)
+        self._is_spaced &= not best.row.cells[0].startswith(" ")
+        if self._is_spaced:
+            self._headers = [name.strip('"') for name in self._headers]
+        # Every row ends in one, or none does: a lone extra field may mean that values have shifted.
+        below = [row for row in _sample_rows(lines, self._delimiter) if row.line > best.row.line]
+        ends = [row.cells[len(self._headers) :] for row in below if row.filled]
+        self._has_trailing_delimiter = len(ends) > 1 and all(end == [""] for end in ends)
         used = best.row.line + sum(len(re.findall(r"\r\n|\r|\n", cell)) for cell in best.row.cells)
         self._next_line = used + 1
         return "".join(lines[used:])
@@ -122,17 +119,11 @@ class _Reader:
         if self._options.nulls:
             nulls = arrays.strings(self._options.nulls)
             columns = [arrays.only_where(pc.invert(pc.is_in(c, nulls)), c) for c in columns]
-        # A trailing delimiter makes a column with neither a name nor values.
-        kept = [
-            (name or f"column_{at + 1}", column)
-            for at, (name, column) in enumerate(zip(self._headers, columns, strict=True))
-            if name or column.null_count < len(column)
-        ]
-        rows = pa.Table.from_arrays([column for _, column in kept], [name for name, _ in kept])
-        return Batch(rows, arrays.numbers(numbers, pa.int64()), lines, bad)
+        rows = header.named(self._headers, columns)
+        return Batch(rows, arrays.numbers(numbers, pa.int64()), lines, bad, self._delimiter)
 
     def _parse_regular(self, chunk: str) -> tuple[list[pa.Array], pa.Array, list[BadRow]] | None:
-        if not chunk or ('"' in chunk and not self._quotes_are_plain(chunk)):
+        if not chunk or self._is_spaced or ('"' in chunk and not self._quotes_are_plain(chunk)):
             return None
         data = chunk.encode()
         names = [str(at) for at in range(len(self._headers))]
@@ -166,7 +157,9 @@ class _Reader:
         own = io.StringIO(chunk, newline="").readlines()
         # A quoted value may run on past the chunk's end.
         source = chain(own, iter(self._line, ""))
-        parser = csv.reader(source, delimiter=self._delimiter, strict=True)
+        parser = csv.reader(
+            source, delimiter=self._delimiter, strict=True, skipinitialspace=self._is_spaced
+        )
         rows, lines, bad = [], [], []
         width = len(self._headers)
         while (start := parser.line_num) < len(own):
@@ -182,12 +175,15 @@ class _Reader:
                     raise BadDataError(f"line {line}: {reason}") from None
                 bad.append(BadRow(line, None, own[start].rstrip("\r\n"), reason))
                 continue
+            if self._has_trailing_delimiter and len(cells) == width + 1 and not cells[-1]:
+                cells.pop()
             if len(cells) == width:
                 rows.append(cells)
                 lines.append(line)
             elif any(cell.strip() for cell in cells):
                 raw = "".join(own[start : parser.line_num]).rstrip("\r\n")
-                bad.append(BadRow(line, None, raw, self._wrong_width(len(cells))))
+                alone = None if any(cells[1:]) else cells[0]
+                bad.append(BadRow(line, None, raw, self._wrong_width(len(cells)), alone))
         self._next_line += parser.line_num
         by_column = zip(*rows, strict=True) if rows else [()] * width
         columns = [arrays.strings([cell or None for cell in cells]) for cells in by_column]

@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from bq_platform.errors import BadDataError
 from bq_platform.schema import names
+from bq_platform.schema.columns import MAX_COLUMNS
 
 SEARCHED_ROWS = 100
 
@@ -29,7 +32,21 @@ class Header(NamedTuple):
     def names(self) -> list[str]:
         if self.doubt:
             raise BadDataError(self.doubt)
+        if len(self.row.cells) > MAX_COLUMNS:
+            raise BadDataError(
+                f"it has {len(self.row.cells):,} columns; the limit is {MAX_COLUMNS:,}."
+            )
         return [cell.strip() for cell in self.row.cells]
+
+
+def named(headers: Sequence[str], columns: Sequence[pa.Array]) -> pa.Table:
+    """Without the columns that have neither a name nor values, as a trailing delimiter makes."""
+    kept = [
+        (name or f"column_{at + 1}", column)
+        for at, (name, column) in enumerate(zip(headers, columns, strict=True))
+        if name or column.null_count < len(column)
+    ]
+    return pa.Table.from_arrays([column for _, column in kept], [name for name, _ in kept])
 
 
 def find(
@@ -71,7 +88,8 @@ def _below_titles(rows: Sequence[Row]) -> tuple[Row, str]:
         return first, ""
     could_be_data = any(re.fullmatch(r"[\d\W]*\d[\d\W]*", cell) for cell in header.cells)
     could_be_one_column = len(first.cells) == 1 and header.line == first.line + 1 and width < 3
-    if could_be_data or could_be_one_column:
+    is_set_apart = all(row.line != header.line - 1 for row in rows) and first.filled * 2 < width
+    if (could_be_data and not is_set_apart) or could_be_one_column:
         return header, (
             f"line {first.line} or line {header.line} could be the header. "
             "Declare the table's `columns`, or set the source's `header_row`."

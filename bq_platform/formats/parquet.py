@@ -18,7 +18,7 @@ MAX_BATCH_ROWS = 131_072
 _WORTH_A_DICTIONARY = 2_000  # rows; below this, looking for dictionaries costs more than it saves
 
 
-def read(stream: BinaryIO) -> Iterator[Batch]:
+def read(stream: BinaryIO, *_: object) -> Iterator[Batch]:
     source = pa.BufferReader(stream.getvalue()) if isinstance(stream, BytesIO) else stream
     try:
         yield from _batches(source)

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -111,7 +111,7 @@ def _conform_together(conform: Conformer, units: list[tuple[Outcome, Batch]]) ->
         result = conform(Batch.joined(batches))
     except BadDataError:
         return False
-    if result.rejects:
+    if result.rejects or result.absent:
         return False
     start, row_size = 0, result.rows.get_total_buffer_size() // max(result.rows.num_rows, 1)
     for outcome, batch in units:
@@ -143,9 +143,11 @@ def _conform_all(job: Job, conform: Conformer, batches: Iterator[Batch], outcome
 
         batches = transformed(batches, job.transform, bool(job.table.masked))
     expected, widened = 0, False
+    absent: Mapping[str, str] | None = None
     for batch in batches:
         expected += batch.records
         result = conform(batch)
+        absent = {k: v for k, v in result.absent.items() if absent is None or k in absent}
         if result.rejects:
             outcome.first_reject = outcome.first_reject or result.rejects[0].describe(batch.place)
             if job.table.on_bad_row == "hold":
@@ -158,6 +160,8 @@ def _conform_all(job: Job, conform: Conformer, batches: Iterator[Batch], outcome
         outcome.rows.append(result.rows)
         outcome.loaded += result.rows.num_rows
         outcome.rejected += len(result.rejects)
+    if absent and outcome.loaded:
+        raise BadDataError(next(iter(absent.values())))
     if widened:
         check_fits(outcome.rows, outcome.schema)
     assert outcome.loaded + outcome.rejected == expected, "every row is accounted for"

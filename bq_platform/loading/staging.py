@@ -38,9 +38,9 @@ def rejects(spool: Spool, loaded_at: datetime) -> Iterator[pa.Table]:
 
 
 def rejects_table(bad_rows: Sequence[BadRow]) -> pa.Table:
-    lines, *texts = zip(*bad_rows, strict=True)
+    lines, *texts, _ = zip(*bad_rows, strict=True)
     columns = [arrays.numbers(lines, pa.int64()), *map(arrays.strings, texts)]
-    return pa.Table.from_arrays(columns, list(BadRow._fields))
+    return pa.Table.from_arrays(columns, list(BadRow._fields[:-1]))
 
 
 def _groups(spool: Spool) -> Iterator[tuple[list[Entry], list[pa.Table]]]:

@@ -51,6 +51,10 @@ def is_text(type_: pa.DataType) -> bool:
     return type_ in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def holds_text(type_: pa.DataType) -> bool:
+    return is_text(type_.value_type if pa.types.is_dictionary(type_) else type_)
+
+
 def is_bytes(type_: pa.DataType) -> bool:
     plain = (pa.binary(), pa.large_binary(), pa.binary_view())
     return type_ in plain or bool(pa.types.is_fixed_size_binary(type_))

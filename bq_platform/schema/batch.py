@@ -17,6 +17,7 @@ class BadRow(NamedTuple):
     column: str | None
     value: str | None
     reason: str
+    first_field: str | None = None  # of a row that has no other, as a note below the data
 
     def describe(self, place: str) -> str:
         parts = [f"{place} {self.line}"]
@@ -36,6 +37,9 @@ class Batch:
     # For text files, the line on which each row starts.
     lines: pa.Array | None = None
     unreadable: Sequence[BadRow] = ()
+    delimiter: str | None = None  # empty for a sheet's cells; None for a format made by programs
+    # A column without values may be absent, as in JSON. Only all of a unit's batches can tell.
+    is_sparse: bool = False
 
     @classmethod
     def joined(cls, batches: Sequence["Batch"]) -> "Batch":
@@ -45,6 +49,7 @@ class Batch:
             pa.concat_tables([batch.rows for batch in batches]),
             pa.concat_arrays([batch.numbers for batch in batches]),
             pa.concat_arrays(lines) if lines else None,
+            is_sparse=batches[0].is_sparse,
         )
 
     @property

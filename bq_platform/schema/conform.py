@@ -36,6 +36,7 @@ class Conformed:
     rows: pa.Table  # the schema's columns, then `_source_row`
     schema: Schema
     rejects: list[BadRow]
+    absent: Mapping[str, str]  # needed columns that a sparse batch lacks -> the complaint
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class _Layout:
 
     declared: Mapping[str, int]
     undeclared: Mapping[int, str]
+    absent: Mapping[str, str]
 
 
 class Conformer:
@@ -59,6 +61,8 @@ class Conformer:
         headers = tuple(batch.rows.column_names)
         columns = [arrays.whole(column) for column in batch.rows.columns]
         layout = self._layout(headers)
+        if layout.absent and not batch.is_sparse:
+            raise BadDataError(next(iter(layout.absent.values())))
         length = batch.rows.num_rows
         schema: list[Column] = []
         converted: list[pa.Array] = []
@@ -90,18 +94,21 @@ class Conformer:
         if rejects:
             good = np.delete(np.arange(length), list(rejects))
             rows = rows.take(arrays.numbers(good, pa.int64()))
-        return Conformed(rows, tuple(schema), bad_rows)
+        return Conformed(rows, tuple(schema), bad_rows, layout.absent)
 
     def _lay_out(self, headers: tuple[str, ...]) -> _Layout:
         table = self._table
         found = names.match(self._spellings, headers)
-        for name, config in table.columns.items():
-            self._check_match(name, config, found.get(name, []), headers)
+        absent = {
+            name: complaint
+            for name, config in table.columns.items()
+            if (complaint := self._check_match(name, config, found.get(name, []), headers))
+        }
         claimed = {positions[0] for positions in found.values()}
         spare = {at: header for at, header in enumerate(headers) if at not in claimed}
         if table.columns and table.new_columns == "ignore":
             spare = {}
-        if table.columns and table.new_columns == "refuse" and spare:
+        if table.columns and table.new_columns == "refuse" and spare and not absent:
             raise BadDataError(
                 f"it has columns that are not declared: {self._listed(list(spare.values()))}. "
                 "Declare them, or set `new_columns` to add or ignore."
@@ -119,24 +126,27 @@ class Conformer:
         present = {name.lower() for name in (*table.columns, *undeclared.values())}
         for name in table.dedupe_columns:
             if name.lower() not in present:
-                raise BadDataError(
+                absent[name] = (
                     f"it lacks the column {name}, which `key` or `keep` needs. "
                     f"It has {self._listed(headers)}. Mend the file or the option."
                 )
-        return _Layout({name: positions[0] for name, positions in found.items()}, undeclared)
+        return _Layout(
+            {name: positions[0] for name, positions in found.items()}, undeclared, absent
+        )
 
     def _check_match(
         self, name: str, config: ColumnConfig, positions: list[int], headers: Sequence[str]
-    ) -> None:
+    ) -> str | None:
         if len(positions) > 1:
             cells = " and ".join(f"{headers[at]!r} (column {at + 1})" for at in positions)
             raise BadDataError(f"{cells} both match the column {name}. Rename one in the file.")
         if not positions and not config.optional:
             source = f" (from {config.from_!r})" if config.from_ else ""
-            raise BadDataError(
+            return (
                 f"it lacks the declared column {name}{source}. It has {self._listed(headers)}. "
                 "Mend the file, give the column's spelling as `from`, or set `optional: true`."
             )
+        return None
 
     def _listed(self, headers: Sequence[str]) -> str:
         # In a file without a header these are values, which a mask may cover.

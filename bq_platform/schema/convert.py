@@ -45,12 +45,16 @@ def convert(values: pa.Array, type_: ColumnType, drop_fields: bool = False) -> C
 
 
 def convert_column(values: pa.Array, type_: ColumnType, drop_fields: bool = False) -> Converted:
-    """`convert`, but dictionary-encoded text stays so: it is far smaller and quicker to load."""
-    is_coded = pa.types.is_dictionary(values.type) and values.type.value_type == pa.string()
-    if is_coded and type_ == types.STRING and values.type.index_type == pa.int32():
-        words = values.dictionary
-        if not words.null_count and _checked_text(words) is words:
-            return Converted(values, {})
+    """`convert`, once for each distinct value of a dictionary. Its text stays encoded."""
+    if pa.types.is_dictionary(values.type) and isinstance(type_, Scalar):
+        words, faults = convert(values.dictionary, type_)
+        if not faults and type_ == types.STRING and not words.null_count:
+            return Converted(
+                pa.DictionaryArray.from_arrays(values.indices.cast(pa.int32()), words, safe=False),
+                {},
+            )
+        if not faults:
+            return Converted(words.take(values.indices), {})
     return convert(values, type_, drop_fields)
 
 

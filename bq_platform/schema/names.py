@@ -69,6 +69,18 @@ def spellings(table: TableOptions) -> dict[str, list[str]]:
 _LIKENESS: tuple[Callable[[str], str], ...] = (str, lambda name: name.strip().lower(), fold)
 
 
+def match_once(wanted: Mapping[str, Sequence[str]], headers: Sequence[str]) -> dict[str, list[int]]:
+    """`match`, remembered: thousands of files share one header."""
+    return _remembered(tuple((name, tuple(own)) for name, own in wanted.items()), tuple(headers))
+
+
+@lru_cache(maxsize=256)
+def _remembered(
+    wanted: tuple[tuple[str, tuple[str, ...]], ...], headers: tuple[str, ...]
+) -> dict[str, list[int]]:
+    return match(dict(wanted), headers)
+
+
 def match(wanted: Mapping[str, Sequence[str]], headers: Sequence[str]) -> dict[str, list[int]]:
     """For each wanted column, the positions of the headers most like one of its spellings.
 

@@ -109,7 +109,7 @@ def why_not(values: pa.Array, type_: Scalar) -> list[str]:
         return [general] * len(values)
     reasons = [general] * len(values)
     spelled = text.to_text(values)
-    for pattern, reason in _causes(type_):
+    for pattern, reason in [*_causes(type_), (_NULL_WORDS, f"{general} {_NULLS}")]:
         for position in arrays.positions(text.matches(spelled, pattern)):
             reasons[position] = reason
     if type_.name in _MOMENTS[:2] and getattr(values.type, "tz", "UTC") not in (None, "UTC"):
@@ -118,6 +118,8 @@ def why_not(values: pa.Array, type_: Scalar) -> list[str]:
 
 
 MEND = "Mend the value, or declare the column as STRING."
+_NULL_WORDS = r"(?i)#?n/?a|null|none|nil|nan|\\N|-+|\?"
+_NULLS = "If it means NULL, list it in the source's `nulls`."
 _HAS_ZONE = "it has a time zone, which would be lost. Declare the column as TIMESTAMP."
 _EXAMPLES = {
     "BOOL": " (true or false)",
@@ -155,6 +157,10 @@ def _causes(type_: Scalar) -> list[tuple[str, str]]:
             f"it is outside the range of {type_}, years 1 to 9999. {MEND}",
         ),
     ]
+    century = 'two digits do not tell the century. Set `date_format`, such as "%d/%m/%y".'
+    causes.append((r"\d\d?[ ./-]\w{1,3}[ ./-]\d\d( .*)?", century))
+    counted = "it is a number. Set `date_format` to epoch_seconds, epoch_millis or excel_days."
+    causes.append((r"\d{5,}(\.\d+)?", counted))
     if type_ == types.DATE:
         time_of_day = "it has a time of day, which would be lost. Declare the column as DATETIME."
         causes[0] = (r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*", time_of_day)

@@ -18,6 +18,7 @@ from bq_platform.schema.arrow_types import arrow_type, is_bytes, is_text
 
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
 WIDE_JSON_NUMBER = r"[\d.]{16}|[eE][+-]?\d{3}"
+NOT_A_COMMA = " (with a decimal point, in a column of decimal commas)"
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _OFFSET = r"(Z|[+-]\d\d(:?\d\d)?)"
@@ -34,18 +35,18 @@ def _only(text: pa.Array, pattern: str) -> pa.Array:
     return text if fits.false_count == 0 else arrays.only_where(fits, text)
 
 
-def _rewrite(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
+def rewrite(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
     if not pc.match_substring_regex(text, pattern).true_count:  # far cheaper than replacing
         return text
     return pc.replace_substring_regex(text, pattern, replacement)
 
 
-def _rewrite_each(text: pa.Array, pattern: str, rewrite: Callable[[str], str | None]) -> pa.Array:
+def _rewrite_each(text: pa.Array, pattern: str, change: Callable[[str], str | None]) -> pa.Array:
     """Apply a Python function to the few values that match."""
     chosen = pc.and_kleene(matches(text, pattern), pc.is_valid(text))
     if not chosen.true_count:
         return text
-    rewritten = arrays.strings([rewrite(value) for value in text.filter(chosen).to_pylist()])
+    rewritten = arrays.strings([change(value) for value in text.filter(chosen).to_pylist()])
     return pc.replace_with_mask(text, chosen, rewritten)
 
 
@@ -53,9 +54,9 @@ def plain_number(text: pa.Array) -> pa.Array:
     """Numbers without exponent, plus sign or idle zeros."""
     text = _only(text, NUMBER)
     text = _rewrite_each(text, r".*[eE].*", lambda value: format(Decimal(value), "f"))
-    text = _rewrite(text, r"^(?:\+|(-))?0+(\d)|^\+", r"\1\2")
-    text = _rewrite(text, r"^(-?)\.", r"\10.")
-    return _rewrite(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+    text = rewrite(text, r"^(?:\+|(-))?0+(\d)|^\+", r"\1\2")
+    text = rewrite(text, r"^(-?)\.", r"\10.")
+    return rewrite(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
 
 
 def _integer(text: pa.Array, _: Scalar) -> pa.Array:
@@ -90,18 +91,21 @@ def _if_float_holds(text: str) -> str | None:
 
 
 def _boolean(text: pa.Array, _: Scalar) -> pa.Array:
-    true = matches(text, r"(?i)true|t|yes|y|1")
-    return arrays.only_where(pc.or_(true, matches(text, r"(?i)false|f|no|n|0")), true)
+    true = matches(text, r"(?i)true|t|yes|y|1|on|tak|prawda|ja|wahr|oui|vrai|s[ií]|verdadero")
+    return arrays.only_where(
+        pc.or_(true, matches(text, r"(?i)false|f|no|n|0|off|nie|fałsz|nein|falsch|non|faux|falso")),
+        true,
+    )
 
 
 def _standard_moment(text: pa.Array) -> pa.Array:
-    text = _rewrite(text, r"(\.\d{6})0+(\D|$)", r"\1\2")
-    return _rewrite(_rewrite(text, r" ?(UTC|GMT|z)$", "Z"), r" ([+-]\d\d(:?\d\d)?|Z)$", r"\1")
+    text = rewrite(text, r"(\.\d{6})0+(\D|$)", r"\1\2")
+    return rewrite(rewrite(text, r" ?(UTC|GMT|z)$", "Z"), r" ([+-]\d\d(:?\d\d)?|Z)$", r"\1")
 
 
 def _date(text: pa.Array, _: Scalar) -> pa.Array:
     if matches(text, _DAY).false_count:
-        text = _only(_rewrite(text, r"[T ]00:00(:00(\.0+)?)?( ?(Z|UTC))?$", ""), _DAY)
+        text = _only(rewrite(text, r"[T ]00:00(:00(\.0+)?)?( ?(Z|UTC))?$", ""), _DAY)
     return arrays.try_cast(text, pa.date32())
 
 
@@ -109,7 +113,7 @@ def _datetime(text: pa.Array, _: Scalar) -> pa.Array:
     standard = rf"{_DAY}([T ]{_CLOCK})?"
     if matches(text, standard).false_count:
         # A UTC time keeps its clock reading. Any other offset would be lost.
-        text = _only(_rewrite(_standard_moment(text), r"(Z|\+00(:?00)?)$", ""), standard)
+        text = _only(rewrite(_standard_moment(text), r"(Z|\+00(:?00)?)$", ""), standard)
     return arrays.try_cast(text, pa.timestamp("us"))
 
 
@@ -122,7 +126,7 @@ def _timestamp(text: pa.Array, type_: Scalar) -> pa.Array:
 
 
 def _time(text: pa.Array, type_: Scalar) -> pa.Array:
-    text = _only(_rewrite(_standard_moment(text), r"^(\d:)", r"0\1"), _CLOCK)
+    text = _only(rewrite(_standard_moment(text), r"^(\d:)", r"0\1"), _CLOCK)
     on_a_day = pc.utf8_replace_slice(text, 0, 0, "1970-01-01 ")
     return arrays.try_cast(on_a_day, pa.timestamp("us")).view(arrow_type(type_))
 
@@ -228,7 +232,7 @@ def to_text(values: pa.Array) -> pa.Array:
     if pa.types.is_decimal(type_):
         return plain_number(text)
     if pa.types.is_timestamp(type_) or pa.types.is_time(type_):
-        return _rewrite(text, r"(?:\.0+|(\.\d*[1-9])0+)(Z?)$", r"\1\2")
+        return rewrite(text, r"(?:\.0+|(\.\d*[1-9])0+)(Z?)$", r"\1\2")
     if pa.types.is_floating(type_):  # ids that became floats stay digits, not 1.2e+15
         return _rewrite_each(text, r".*e\+1\d", lambda value: format(Decimal(value), "f"))
     return text
@@ -245,12 +249,15 @@ def interval_text(months: int, days: int, nanoseconds: int) -> str:
 def to_json(values: pa.Array) -> pa.Array:
     def encode(value: pa.Scalar) -> str | None:
         try:
-            plain = _for_json(value.as_py(maps_as_pydicts="strict"))
-            return _JSON.encode(plain).decode() if value.is_valid else None
+            return json_text(value.as_py(maps_as_pydicts="strict")) if value.is_valid else None
         except (OverflowError, KeyError, TypeError, ValueError):
             return None
 
     return arrays.strings([encode(value) for value in values])
+
+
+def json_text(value: Any) -> str:
+    return _JSON.encode(_for_json(value)).decode()
 
 
 def _for_json(value: Any) -> Any:

@@ -113,9 +113,9 @@ class Warehouse(ABC):
         Raises `StalePlanError`, having changed nothing, if another commit came first.
         """
 
-    def finish(self, name: TableName) -> None:
+    def finish(self, name: TableName) -> Stored:
         """Complete an `unfinished` commit. A warehouse whose DDL is transactional has none."""
-        raise NotImplementedError
+        return self.stored(name)
 
     @abstractmethod
     def check_access(self, dataset: str) -> str:

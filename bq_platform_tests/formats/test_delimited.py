@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bq_platform.config.sources import FilesConfig
+from bq_platform.config.table import TableOptions
 from bq_platform.formats import delimited
 
 COLUMNS = {"id": "STRING", "full_name": "STRING", "n": "INT64"}
@@ -100,11 +101,11 @@ def test_any_well_formed_file_reads_back_with_its_lines(rows, ending, chunk):
         written = io.StringIO()
         csv.writer(written).writerow(row)
         text += written.getvalue().removesuffix("\r\n") + ending
-    options = FilesConfig(type="files", url="x")
+    options, table = FilesConfig(type="files", url="x"), TableOptions(columns={"x": "STRING"})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "CHUNK_CHARACTERS", chunk)
         patch.setattr(delimited.header, "SEARCHED_ROWS", 1)
-        batches = list(delimited.read(io.BytesIO(text.encode()), options, {"x": ["x"]}, ","))
+        batches = list(delimited.read(io.BytesIO(text.encode()), "csv", options, table))
     found = [
         (line, row["x"], row["y"])
         for batch in batches

@@ -83,7 +83,7 @@ def test_a_value_that_fits_is_kept(value, type_, wanted):
         ("0000-01-01", "DATE", "years 1 to 9999"),
         (pa.array([3_000_000], pa.date32()), "DATE", "years 1 to 9999"),
         (NOON, "DATE", "time of day"),
-        (1_706_702_400, "TIMESTAMP", "not a valid TIMESTAMP"),
+        (1_706_702_400, "TIMESTAMP", "epoch_seconds"),
         (pa.array([1], pa.timestamp("ns")), "DATETIME", "microseconds"),
         (pa.array([2**62], pa.timestamp("s")), "DATETIME", "years 1 to 9999"),
         ("2024-01-31T12:00:00+02:00", "DATETIME", "time zone"),

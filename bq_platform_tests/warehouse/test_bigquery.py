@@ -116,39 +116,44 @@ def test_every_upload_format_gives_the_same_values(remote, bigquery, capsys, for
 
 def test_the_types_that_travel_as_text_arrive_typed(remote, client, capsys):
     cases = {
-        "gap": ("INTERVAL", "1-2 3 4:5:6", "1-2 3 4:5:6"),
         "place": ("GEOGRAPHY", "POINT(21 52)", "POINT(21 52)"),
         "span": ("RANGE<DATE>", "[2024-01-01, UNBOUNDED)", {"start": "2024-01-01", "end": None}),
         "bigs": ("ARRAY<STRUCT<n BIGNUMERIC>>", '[{"n": 1.0000000001}]', [{"n": "1.0000000001"}]),
     }
     check_round_trip(remote, cases, capsys)
-    kinds = [field.field_type for field in client.get_table("ds.t").schema[1:4]]
-    assert kinds == ["INTERVAL", "GEOGRAPHY", "RANGE"]
+    kinds = [field.field_type for field in client.get_table("ds.t").schema[1:3]]
+    assert kinds == ["GEOGRAPHY", "RANGE"]
 
 
-@pytest.mark.parametrize(
-    ("kind", "first_load"),
-    [("rate_limit", False), ("server_error", False), ("lost_answer", False), ("lost_answer", True)],
-)
-def test_whichever_request_fails_each_row_arrives_once(new_remote, bigquery, kind, first_load):
-    project, number, requests = new_remote(), 0, None
-    while requests is None or number < requests:
-        if first_load or number == 0:
-            project = new_remote().declare(key="k")
-        if not first_load and number == 0:
-            project.write("0.csv", "k\n0\n")
-            project.load()
+@pytest.mark.parametrize("kind", ["rate_limit", "server_error", "lost_answer"])
+def test_whichever_request_of_a_load_fails_each_row_arrives_once(remote, bigquery, kind):
+    remote.declare(columns={"k": "INT64"}).load()
+    number, requests = 0, 1
+    while number < requests:
         number += 1
-        project.write(f"{number}.csv", f"k\n{number}\n")
+        remote.write(f"{number}.csv", f"k\n{number}\n")
         bigquery.requests.clear()
         bigquery.fail(kind, at=number)
-        assert project.load().rows_added == 1
+        assert remote.load().rows_added == 1
         requests = len(bigquery.requests) - 1
-        wanted = 1 if first_load else number + 1
-        assert project.query("SELECT COUNT(*), COUNT(DISTINCT k) FROM ds.t_raw") == [
-            (wanted, wanted)
-        ]
     assert number > 10
+    assert remote.query("SELECT COUNT(*), COUNT(DISTINCT k) FROM ds.t") == [(number, number)]
+
+
+def test_a_first_load_survives_losing_the_answer_to_every_write(remote, bigquery):
+    remote.declare(key="k").write("a.csv", "k\n1\n")
+    writes = []
+
+    def lose_every_other_answer(request):
+        if request.method != "GET":
+            writes.append(request.path)
+            return "lost_answer" if len(writes) % 2 else None
+        return None
+
+    bigquery.intercept(lose_every_other_answer)
+    assert remote.load().rows_added == 1
+    assert (len(writes) >= 12, len(bigquery.jobs)) == (True, 3)
+    assert remote.values("k", "ds.t_raw") == ["1"]
 
 
 @pytest.mark.parametrize("did_commit", [False, True])

@@ -52,6 +52,10 @@ def labels(name: TableName, made: str = "") -> dict[str, str]:
     return {"tool": "bq_platform", _OWNER: _digest(str(name)), **({_MADE: made} if made else {})}
 
 
+def is_ours(table: bigquery.Table, name: TableName) -> bool:
+    return bool(table.labels.get(_OWNER) == _digest(str(name)))
+
+
 def next_table(name: TableName, storage: str) -> TableName:
     """Where a commit puts the rows when the table itself has to be replaced."""
     return name.bookkeeping(f"next_{storage}")
@@ -84,7 +88,7 @@ class Objects:
     def kind(self, name: TableName) -> Kind | None:
         if (table := self.found.get(name)) is None:
             return None
-        if table.labels.get(_OWNER) != _digest(str(self.name)):
+        if not is_ours(table, self.name):
             return "foreign"
         return "view" if table.table_type == "VIEW" else "table"
 

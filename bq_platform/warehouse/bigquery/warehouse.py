@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
@@ -67,7 +67,7 @@ class BigQueryWarehouse(Warehouse):
     def commit(self, commit: Commit) -> Stored:
         name, api = commit.name, self._api
         api.location(name.dataset, create=True)
-        found = self._objects(name, commit.before.ledger)
+        found = self._objects(name, commit.before.ledger, {})
         if found.stored_or_none() != commit.before:
             raise StalePlanError("another run changed the table first")
         transaction = Transaction(api, found, commit, self._format)
@@ -141,49 +141,49 @@ class BigQueryWarehouse(Warehouse):
 
     def _look(self, name: TableName) -> Objects:
         """The ledger and the objects as they were at one moment. Runs no job."""
-        api = self._api
         for _ in range(_MAX_LOOKS):
-            found = self._objects(name, Ledger())
-            table = found.found.get(name.ledger)
-            if table is None or found.kind(name.ledger) != "table":
-                if not found.found or table or api.table(name.ledger) is None:
-                    return found
-                continue
-            ledger = self._ledger(name, table)
-            found = Objects(name, ledger, found.found, self.sql)
+            table, ledger = self._ledger(name)
+            found = self._objects(name, ledger, {name.ledger: table})
             stored = found.stored_or_none()
-            if stored and stored.head and not stored.unfinished:
+            if not found.found or (stored and stored.head and not stored.unfinished):
                 return found
             # Something is amiss, or else a commit landed between the reads.
-            found = self._objects(name, ledger)
-            if self._ledger(name, table).version == ledger.version:
+            table_now, ledger_now = self._ledger(name)
+            if (table_now is None, ledger_now.version) == (table is None, ledger.version):
                 return found
         raise PlatformError(
             "other runs kept changing the table while it was being read. Try again."
         )
 
-    def _ledger(self, name: TableName, table: bigquery.Table) -> Ledger:
-        with translated():
-            while True:
+    def _ledger(self, name: TableName) -> tuple[bigquery.Table | None, Ledger]:
+        table = self._api.table(name.ledger)
+        while table and objects.is_ours(table, name):
+            with translated():
                 pages = self._api.client.list_rows(table, **self._api.patient)
                 rows = [(row["id"], row["version"], row["record"]) for row in pages]
-                # Pages are no snapshot, unless the table did not change while they were read.
-                now = self._api.table(name.ledger) if pages.page_number > 1 else table
-                if now is None or now.modified == table.modified:
-                    return Ledger.decode(name, rows)
-                table = now
+            # Pages are no snapshot, unless the table did not change while they were read.
+            now = self._api.table(name.ledger) if pages.page_number > 1 else table
+            if now and now.modified == table.modified:
+                return table, Ledger.decode(name, rows)
+            table = now
+        return table, Ledger()
 
-    def _objects(self, name: TableName, ledger: Ledger) -> Objects:
-        def get(names: list[TableName]) -> dict[TableName, bigquery.Table]:
+    def _objects(
+        self, name: TableName, ledger: Ledger, known: Mapping[TableName, bigquery.Table | None]
+    ) -> Objects:
+        tables = dict(known)
+
+        def with_tables(names: list[TableName]) -> Objects:
             with ThreadPoolExecutor(len(names)) as pool:
-                tables = zip(names, pool.map(self._api.table, names), strict=True)
-                return {own: table for own, table in tables if table}
+                tables.update(zip(names, pool.map(self._api.table, names), strict=True))
+            return Objects(name, ledger, {own: t for own, t in tables.items() if t}, self.sql)
 
-        found = Objects(name, ledger, get(owned_names(name)), self.sql)
+        found = with_tables([own for own in owned_names(name) if own not in known])
         if ledger.head and found.holder(ledger.head) is None:
-            # In this order: settling makes the table before it drops the replacement.
-            tables = get([objects.next_table(name, ledger.head.storage)])
-            found = Objects(name, ledger, tables | get(owned_names(name)), self.sql)
+            found = with_tables([objects.next_table(name, ledger.head.storage)])
+        if ledger.head and found.holder(ledger.head) is None:
+            # Settling may have put the replacement in place between those two reads.
+            found = with_tables([name, name.rows(keyed=True)])
         return found
 
     def read(

@@ -64,7 +64,7 @@ class Proxy:
             self._faults[self._count + at] = kind
 
     def intercept(self, hook):
-        """`hook(request)` may return `(status, body)` to answer in BigQuery's place.
+        """`hook(request)` may return `(status, body)` to answer instead, or "lost_answer".
 
         It runs on the request's own thread, so it may block, or send requests itself.
         """
@@ -80,7 +80,9 @@ class Proxy:
         if fault in ERRORS:
             return ERRORS[fault]
         for hook in list(self._hooks):
-            if (given := hook(request)) is not None:
+            if (given := hook(request)) == "lost_answer":
+                fault = given
+            elif given is not None:
                 return Answer.of(*given)
         answer = self._service.answer(request)
         return None if fault == "lost_answer" else answer

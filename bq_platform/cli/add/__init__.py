@@ -1,0 +1,89 @@
+"""`bqp add`: from a URL to a typed entry in `platform.yaml`."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from bq_platform.cli import results
+from bq_platform.cli.add.entry import append_entries, entry_text
+from bq_platform.cli.add.proposal import propose
+from bq_platform.cli.starter import command_in
+from bq_platform.config.names import TableName
+from bq_platform.config.project import FILE_NAME, Project
+from bq_platform.config.sources import FilesConfig
+from bq_platform.config.table import TableOptions
+from bq_platform.errors import ConfigError, counted, nearest
+from bq_platform.ledger import Entry
+from bq_platform.schema.names import legal_name
+from bq_platform.sources.files.source import FilesSource
+
+TABLE_PART = "{table}"
+
+
+def run_add(folder: Path, url: str, table: str, skip: list[str], given: dict[str, str]) -> None:
+    """`given` holds source options that the user has settled."""
+    project = Project.load(folder)
+    settings = {"type": "files", "url": url, **given}
+    options = project.validate(FilesConfig, settings, "bqp add")
+    source = FilesSource(options, TableOptions(), project)
+    files = source.files()
+    if not files:
+        raise ConfigError(f"no file matches {url}. A relative path starts at {project.root}.")
+    groups = _groups(url, table, skip, files)
+    entries = []
+    for name, (own_url, own_files) in groups.items():
+        if name in project.declared:
+            if TABLE_PART not in url:
+                raise ConfigError(
+                    f"{FILE_NAME} already has {name}. Edit it, or name another table."
+                )
+            print(f"{name} is already in {FILE_NAME}.\n")
+            continue
+        proposal = propose(source, own_files, options)
+        entries.append(entry_text(name, settings | {"url": own_url}, proposal))
+        print(f"{entries[-1]}\nThe first rows, of {counted(len(own_files), 'file')}:\n")
+        results.write(proposal.preview, "table")
+        print()
+    append_entries(project.root / FILE_NAME, entries)
+    print(f"Added {counted(len(entries), 'table')} to {FILE_NAME}. Next: {command_in(folder)} sync")
+
+
+def _groups(
+    url: str, table: str, skip: list[str], files: list[Entry]
+) -> dict[TableName, tuple[str, list[Entry]]]:
+    if TABLE_PART not in url:
+        if skip:
+            raise ConfigError(f"--skip leaves out values of {TABLE_PART}, which the URL lacks.")
+        return {_name(table): (url, files)}
+    dataset, _, template = table.partition(".")
+    template = template.replace("*", TABLE_PART)
+    template = template if TABLE_PART in template else TABLE_PART
+    by_value: dict[str, list[Entry]] = defaultdict(list)
+    for file in files:
+        by_value[file.parts["table"] or ""].append(file)
+    for word in skip:
+        if not any(word.lower() in (value.lower(), _legal(value)) for value in by_value):
+            raise ConfigError(f"there is no table '{word}' to skip. {nearest(word, by_value)}")
+    groups: dict[TableName, tuple[str, list[Entry]]] = {}
+    for value, own in sorted(by_value.items()):
+        if {value.lower(), _legal(value)} & {word.lower() for word in skip}:
+            continue
+        name = _name(f"{dataset}.{template.replace(TABLE_PART, _legal(value))}")
+        if name in groups or re.search(r"\*|\{\w*\}|\$\{", value):
+            raise ConfigError(
+                f"'{value}' cannot become the table {name}: another name comes to the same, or it "
+                "has a wildcard. Leave it out with --skip, and add it on its own."
+            )
+        groups[name] = (url.replace(TABLE_PART, value), own)
+    return groups
+
+
+def _legal(value: str) -> str:
+    return legal_name(value, 0).lower()
+
+
+def _name(text: str) -> TableName:
+    try:
+        return TableName.parse(text)
+    except ValueError as error:
+        raise ConfigError(f"--table: {error}") from None

@@ -1,0 +1,91 @@
+"""Avro container files."""
+
+import zlib
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, BinaryIO
+
+import fastavro
+import pyarrow as pa
+
+from bq_platform.config.sources import FilesConfig
+from bq_platform.config.table import TableOptions
+from bq_platform.errors import BadDataError
+from bq_platform.schema import records
+from bq_platform.schema.batch import Batch, numbered
+
+BATCH_RECORDS = 10_000
+_PRIMITIVES = {
+    **dict.fromkeys(("string", "enum"), pa.string()),
+    **dict.fromkeys(("bytes", "fixed"), pa.binary()),
+    **dict.fromkeys(("int", "long"), pa.int64()),
+    **dict.fromkeys(("float", "double"), pa.float64()),
+    "boolean": pa.bool_(),
+    "null": pa.null(),
+}
+_LOGICAL = {
+    "date": pa.date32(),
+    "uuid": pa.uuid(),
+    **dict.fromkeys(("time-millis", "time-micros"), pa.time64("us")),
+    **dict.fromkeys(("timestamp-millis", "timestamp-micros"), pa.timestamp("us", "UTC")),
+    **dict.fromkeys(("local-timestamp-millis", "local-timestamp-micros"), pa.timestamp("us")),
+}
+
+
+class _NoOneTypeError(Exception):
+    """A union of several types, or a record that holds itself."""
+
+
+def read(stream: BinaryIO, _: str, options: FilesConfig, table: TableOptions) -> Iterator[Batch]:
+    try:
+        reader: Any = fastavro.reader(stream)
+        schema = fastavro.schema.expand_schema(reader.writer_schema)
+        if not isinstance(schema, dict) or schema["type"] != "record":
+            raise BadDataError("its rows are not Avro records. Write it with a record schema.")
+        done = 0
+        while (rows := list(islice(reader, BATCH_RECORDS))) or not done:
+            columns = {
+                f["name"]: _column([row[f["name"]] for row in rows], f["type"])
+                for f in schema["fields"]
+            }
+            yield numbered(pa.table(columns), done)
+            done += len(rows) or 1
+    except OverflowError:
+        raise BadDataError("it has a date or time outside the years 1 to 9999. Mend it.") from None
+    except (ValueError, EOFError, IndexError, KeyError, StopIteration, zlib.error) as error:
+        raise BadDataError(
+            f"it is not a whole Avro file ({type(error).__name__}). "
+            "Let its writer finish, replace it, or `exclude` it."
+        ) from None
+
+
+def _column(values: list[Any], avro: Any) -> pa.Array:
+    try:
+        return pa.array(values, _arrow_type(avro))
+    except _NoOneTypeError:
+        return records.as_json(values)
+
+
+def _arrow_type(avro: Any) -> pa.DataType:
+    if isinstance(avro, list):
+        members = [member for member in avro if member != "null"] or ["null"]
+        if len(members) > 1:
+            raise _NoOneTypeError
+        return _arrow_type(members[0])
+    if isinstance(avro, str):
+        if avro not in _PRIMITIVES:
+            raise _NoOneTypeError
+        return _PRIMITIVES[avro]
+    logical = avro.get("logicalType")
+    if logical == "decimal":
+        return pa.decimal256(min(avro["precision"], 76), avro.get("scale", 0))
+    if logical in _LOGICAL:
+        return _LOGICAL[logical]
+    match avro["type"]:
+        case "record":
+            return pa.struct([(f["name"], _arrow_type(f["type"])) for f in avro["fields"]])
+        case "array":
+            return pa.list_(_arrow_type(avro["items"]))
+        case "map":
+            return pa.map_(pa.string(), _arrow_type(avro["values"]))
+    return _arrow_type(avro["type"])

@@ -1,0 +1,73 @@
+"""The steps that a file goes through: decompress, parse, drop the footer, respell."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO, cast
+
+from bq_platform.config.sources import FileFormat, FilesConfig
+from bq_platform.config.table import TableOptions
+from bq_platform.errors import BadDataError, disk_errors
+from bq_platform.formats import footer
+from bq_platform.formats.spelling import respelled
+from bq_platform.schema.batch import Batch
+
+# Real exports shrink up to a hundredfold or so. Far beyond that, a small file could fill the disk.
+MAX_EXPANSION = 250
+ANY_EXPANSION_BYTES = 256 << 20
+_READERS = {
+    **dict.fromkeys(("csv", "tsv", "txt"), "delimited"),
+    **dict.fromkeys(("json", "jsonl"), "json_text"),
+    "parquet": "parquet",
+    "avro": "avro",
+    "xlsx": "workbook",
+}
+
+
+def batches(
+    stream: BinaryIO, format_: FileFormat, options: FilesConfig, table: TableOptions
+) -> Iterator[Batch]:
+    reader = import_module(f"bq_platform.formats.{_READERS[format_]}")
+    is_sheet = _READERS[format_] in ("delimited", "workbook")
+    with decompressed(stream) as content:
+        # Each step may start over, when only the file's end settles how to read its start.
+        def parsed() -> Iterator[Batch]:
+            content.seek(0)
+            found: Iterator[Batch] = reader.read(content, format_, options, table)
+            return footer.without_notes(found, options.skip_footer) if is_sheet else found
+
+        def standard() -> Iterator[Batch]:
+            return respelled(parsed, options, table)
+
+        finds_total = is_sheet and options.skip_footer is None
+        yield from footer.without_total(standard, table) if finds_total else standard()
+
+
+@contextmanager
+def decompressed(stream: BinaryIO) -> Iterator[BinaryIO]:
+    """By content and not by name: a store may have taken the gzip off a `.gz` already."""
+    is_gzip = stream.read(3) == b"\x1f\x8b\x08"
+    limit = max(ANY_EXPANSION_BYTES, MAX_EXPANSION * stream.seek(0, 2))
+    stream.seek(0)
+    if not is_gzip:
+        yield stream
+        return
+    with SpooledTemporaryFile(16 << 20) as content:
+        try:
+            with gzip.open(stream) as compressed, disk_errors():
+                while block := compressed.read(1 << 20):
+                    content.write(block)
+                    if content.tell() > limit:
+                        raise BadDataError(
+                            f"it expands to over {MAX_EXPANSION} times its size, which is the "
+                            "limit. Store it uncompressed."
+                        )
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise BadDataError(
+                "it is not a whole gzip file. Let its writer finish, or replace it."
+            ) from None
+        content.seek(0)
+        yield cast(BinaryIO, content)

@@ -1,0 +1,103 @@
+"""Thousands and decimal marks, currency signs and negative forms."""
+
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bq_platform.config import types
+from bq_platform.config.table import ColumnConfig
+from bq_platform.errors import BadDataError
+from bq_platform.formats.spelling.judge import Judge
+from bq_platform.schema.batch import Batch
+from bq_platform.schema.text import NOT_A_COMMA, matches, rewrite, trimmed
+
+_GAPS = " \xa0\u202f\u2009'’"
+_SPACE = r"[\s\x{a0}\x{202f}\x{2009}]*"
+_CODES = "USD|EUR|GBP|PLN|CHF|CZK|SEK|NOK|DKK|HUF|RON|JPY|CNY|INR|CAD|AUD|NZD|BRL|MXN|ZAR|UAH|TRY"
+_CURRENCY = rf"[A-Z]{{0,2}}\p{{Sc}}|{_CODES}|zł|Kč|kr\.?|Ft|lei"
+
+
+def _pattern(point: str, group: str) -> str:
+    grouped = "|".join(rf"[1-9]\d{{0,2}}(?:{mark}\d{{3}})+" for mark in (group, f"[{_GAPS}]"))
+    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if group == "," else ""
+    return rf"[+-]?(?:(?:\d+|{grouped}{lakhs})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
+
+
+_PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+
+
+class Numbers(Judge):
+    option = "decimal"
+    readings = {".": "a decimal point", ",": "a decimal comma"}
+
+    def __init__(self, name: str, column: ColumnConfig, decimal: str | None) -> None:
+        super().__init__(name, column, decimal)
+        self._is_whole = column.type == types.INT64
+        self._favoured: set[str] = set()
+        self._currencies: set[str] = set()
+
+    def observe(self, text: pa.Array, batch: Batch) -> Callable[[], pa.Array] | None:
+        text = text.cast(pa.string())
+        if not matches(text, r"-?\d*").false_count:
+            return None
+        bare = text
+        fits = {mark: matches(bare, pattern) for mark, pattern in _PATTERNS.items()}
+        if pc.or_(*fits.values()).false_count:
+            bare = self._bare(text)
+            fits = {mark: matches(bare, pattern) for mark, pattern in _PATTERNS.items()}
+        differs = pc.and_(*fits.values())
+        if self.chosen is None and differs.true_count:
+            differs = pc.and_(differs, pc.match_substring_regex(bare, "[.,]"))
+            self._favour(bare.filter(differs), batch)
+        self._weigh(fits, differs, text, batch)
+        return lambda: self._standard(text, bare, fits[self.chosen or "."])
+
+    def _bare(self, text: pa.Array) -> pa.Array:
+        """Without currency, and with any minus in front."""
+        text = rewrite(trimmed(text), "[−–]", "-")
+        if matches(text, ".*[０-９].*").true_count:
+            wide = matches(text, "[０-９．，－＋￥]*")
+            text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
+        for pattern, rest in (
+            (rf"^([(+-]?){_SPACE}(?P<sign>{_CURRENCY}){_SPACE}([(+-]?[\d.,].*)$", r"\1\3"),
+            (rf"^(.*\d[)-]?){_SPACE}(?P<sign>{_CURRENCY})([)-]?)$", r"\1\3"),
+        ):
+            priced = text.filter(pc.match_substring_regex(text, pattern))
+            if len(priced):
+                signs = pc.replace_substring_regex(priced, pattern, r"\2").unique()
+                self._currencies.update(signs.to_pylist())
+                text = pc.replace_substring_regex(text, pattern, rest)
+        if len(self._currencies) > 1:
+            raise BadDataError(
+                f"column {self._name} mixes the currencies {', '.join(sorted(self._currencies))}, "
+                "which a number cannot tell apart. Declare it as STRING."
+            )
+        text = rewrite(text, r"^\(([\d.,][^()]*)\)$|^([\d.,].*\d)\s?-$|^(\d)\s?-$", r"-\1\2\3")
+        return rewrite(text, r"^-\s+", "-")
+
+    def _favour(self, doubtful: pa.Array, batch: Batch) -> None:
+        """What is known about values like 1,234 and 1.234, beyond their looks."""
+        if self._is_whole:
+            # As a fraction it would be no whole number.
+            for mark, fraction in ((".", r".*,\d*[1-9]\d*"), (",", r".*\.\d*[1-9]\d*")):
+                if matches(doubtful, fraction).true_count:
+                    self._favoured.add(mark)
+        elif batch.delimiter in (",", None) and matches(doubtful, r"[^,]*").true_count:
+            self._favoured.add(".")
+
+    def _likelier(self) -> str | None:
+        return next(iter(self._favoured)) if len(self._favoured) == 1 else None
+
+    def _standard(self, text: pa.Array, bare: pa.Array, fits: pa.Array) -> pa.Array:
+        point = self.chosen or "."
+        present = bare.buffers()[2].to_pybytes()
+        for mark in (*_GAPS, "," if point == "." else "."):
+            if mark.encode() in present:
+                bare = pc.replace_substring(bare, mark, "")
+        if point == ",":
+            bare = pc.replace_substring(bare, ",", ".")
+            # Left as it is, 1.5 would pass for standard text though the column has decimal commas.
+            if fits.false_count:
+                text = rewrite(text, r"^\s*[+-]?\d*\.\d*([eE].*)?\s*$", r"\0" + NOT_A_COMMA)
+        return pc.if_else(fits, bare, text) if fits.false_count else bare

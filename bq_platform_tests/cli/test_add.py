@@ -1,0 +1,79 @@
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+FINANCE = "Zestawienie płatności\n\nNr;Data płatności;Kwota;Opis\n{}"
+CONFIG = """\
+# Ours.
+tables:
+    ds.old:   # the first
+        source: {type: files, url: old}
+
+# Shared.
+defaults: {timezone: UTC}
+"""
+
+
+def test_add_proposes_a_working_entry_and_keeps_the_comments(local):
+    (local.root / "platform.yaml").write_text(CONFIG)
+    local.write(
+        "1.csv", FINANCE.format("067872;31.01.2024;7 931,29;Zażółć gęślą jaźń\n").encode("cp1250")
+    )
+    local.write(
+        "2.csv", FINANCE.format("100000;01.02.2024;1,234;Opłata za usługę\n").encode("cp1250")
+    )
+    done = local.bqp("add", "data/*.csv", "--table", "ds.t")
+    assert (done.returncode, "Opłata za usługę" in done.stdout) == (0, True), done.stderr
+    text = (local.root / "platform.yaml").read_text()
+    assert [line for line in text.splitlines() if line in CONFIG.splitlines() and line] == [
+        line for line in CONFIG.splitlines() if line
+    ]
+    local.load(tables=["ds.t"])
+    assert local.rows("nr, data_platnosci, kwota") == [
+        ("067872", date(2024, 1, 31), Decimal("7931.29")),
+        ("100000", date(2024, 2, 1), Decimal("1.234")),
+    ]
+    assert local.bqp("add", "data/*.csv", "--table", "ds.t").returncode == 2
+
+
+@pytest.mark.parametrize("config", ["", "tables:", "tables: {}  # none yet\n"])
+def test_an_ambiguous_column_stays_text_with_a_note(local, config):
+    (local.root / "platform.yaml").write_text(config)
+    local.write("a.csv", "day,no,yes\n01/02/2024,5,true\n")
+    assert "# may be DATE" in local.bqp("add", "data", "--table", "ds.t").stdout
+    local.load()
+    assert local.types() == {"day": "STRING", "no": "INT64", "yes": "BOOL"}
+
+
+def test_one_add_declares_each_table_of_a_bucket(project, gcs):
+    for year in (2022, 2023):
+        for table in ("Sales Orders", "refunds", "tmp"):
+            gcs.put(f"{year}/{table}.csv", f"id,amount\n0{year},1.5\n07,2\n".encode())
+    url = f"{gcs.url}/{{year}}/{{table}}.csv"
+    assert (
+        "Did you mean 'tmp'" in project.bqp("add", url, "--table", "old", "--skip", "temp").stderr
+    )
+    assert project.bqp("add", url, "--table", "old.{table}", "--skip", "tmp").returncode == 0
+    report = project.bqp_json("sync", "--json")
+    assert {t["table"]: t["rows_added"] for t in report["tables"]} == {
+        "old.refunds": 4,
+        "old.sales_orders": 4,
+    }
+    assert project.bqp("verify").returncode == 0
+    assert project.rows("id, year", "old.refunds")[0] == ("02022", "2022")
+
+
+@pytest.mark.parametrize(
+    ("file", "check", "wanted"),
+    [
+        ("spanish_chars", "COUNT(*), SUM(gasto_total_2011)", (114, Decimal("7867583.70"))),
+        ("excel_pasting", "COUNT(*), SUM(_2000)", (13, 120522)),
+        ("FY09_EDU_Recipients_by_State", "MIN(code), SUM(total)", ("01", 506914)),
+    ],
+)
+def test_public_messy_files_need_no_edits(local, public_data, file, check, wanted):
+    done = local.bqp("add", str(public_data / "messy" / f"{file}.csv"), "--table", "ds.t")
+    assert done.returncode == 0, done.stderr
+    local.load()
+    assert local.query(f"SELECT {check} FROM ds.t") == [wanted]
