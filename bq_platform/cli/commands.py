@@ -28,6 +28,8 @@ def validate(folder: Path, target: str | None, connect: bool) -> int:
                 _ = UserFunction("transform", table.transform, project.root).function
             except ConfigError as error:
                 raise ConfigError(f"{name}: {error}") from None
+    for warning in project.check_alerts():
+        print(f"warning: {warning}", file=sys.stderr)
     print(f"{FILE_NAME} is valid: {counted(len(project.declared), 'table')}.")
     return _try_access(Deployment(project, target)) if connect else 0
 

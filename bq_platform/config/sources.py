@@ -1,12 +1,13 @@
 """The `source` of a table."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from bq_platform.config.base import VARIABLE, Model, OneOrMany
+from bq_platform.config.base import VARIABLE, Model, OneOrMany, fault
 from bq_platform.config.names import check_column_name
+from bq_platform.config.rates import RatesConfig
 
 URL_PART = re.compile(r"\{([^{}/]*)\}")
 FileFormat = Literal["parquet", "csv", "tsv", "txt", "json", "jsonl", "avro", "xlsx"]
@@ -37,6 +38,8 @@ DateFormat = Annotated[str, AfterValidator(_check_date_format)]
 
 
 class FilesConfig(Model):
+    default_every: ClassVar[str] = "30s"
+
     type: Literal["files"]
     url: str = Field(min_length=1)
     exclude: OneOrMany[str] = ()
@@ -53,6 +56,10 @@ class FilesConfig(Model):
     date_format: DateFormat | None = None
     nulls: OneOrMany[str] = ()
     sheet: str | None = None
+
+    @property
+    def summary(self) -> str:
+        return f"Every row of `{self.url}`."
 
     @property
     def parts(self) -> list[str]:
@@ -100,4 +107,22 @@ def _parts(url: str) -> list[str]:
     return list(dict.fromkeys(URL_PART.findall(VARIABLE.sub("", url))))
 
 
-SourceConfig = FilesConfig
+class SqlConfig(Model):
+    default_every: ClassVar[str] = "30s"
+
+    type: Literal["sql"]
+    file: str | None = None
+    query: str | None = None
+
+    @property
+    def summary(self) -> str:
+        return f"The result of `{self.file}`." if self.file else "The result of a query."
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.file is None) == (self.query is None):
+            raise fault("give the SQL either as `file` or as `query`")
+        return self
+
+
+SourceConfig = FilesConfig | SqlConfig | RatesConfig

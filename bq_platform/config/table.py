@@ -11,15 +11,16 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     SecretStr,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from bq_platform.config import types
-from bq_platform.config.base import Model, OneOrMany, fault
+from bq_platform.config.base import Model, OneOrMany, by_type, fault
 from bq_platform.config.cadence import check_every
 from bq_platform.config.names import PROVENANCE_TYPES, check_column_name
-from bq_platform.config.sources import DateFormat, DecimalMark, SourceConfig
+from bq_platform.config.sources import DateFormat, DecimalMark, FilesConfig, SourceConfig
 from bq_platform.config.targets import ProjectId
 from bq_platform.config.types import ColumnType
 from bq_platform.errors import nearest
@@ -234,8 +235,15 @@ class DeclaredTable(TableConfig):
 
     source: SourceConfig
 
+    @field_validator("source", mode="plain")
+    @classmethod
+    def _by_type(cls, data: Any, info: ValidationInfo) -> Any:
+        return by_type(SourceConfig, data).model_validate(data, context=info.context)
+
     @model_validator(mode="after")
     def _check_with_source(self) -> Self:
+        if not isinstance(self.source, FilesConfig):
+            return self
         if self.source.latest and self.write != "replace":
             raise fault("`latest: true` needs the table's `write: replace`", "source", "latest")
         if self.source.on_change == "append" and self.write == "replace":

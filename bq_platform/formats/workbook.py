@@ -28,7 +28,7 @@ def read(stream: BinaryIO, _: str, options: FilesConfig, table: TableOptions) ->
         archive = zipfile.ZipFile(stream)
         workbook_xml.check_size(archive)
         stream.seek(0)
-        workbook = CalamineWorkbook.from_filelike(stream, load_merged_cells=False)
+        workbook = CalamineWorkbook.from_filelike(stream)
         found, rows = _choose_sheet(workbook, archive, options, table)
     except (zipfile.BadZipFile, CalamineError, ParseError, KeyError, StopIteration):
         raise BadDataError(
@@ -88,7 +88,9 @@ def _choose_sheet(
 
 def _rows(workbook: CalamineWorkbook, archive: zipfile.ZipFile, name: str) -> Rows:
     details = workbook_xml.details(archive, name)
-    grid: list[list[Any]] = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    grid: list[list[Any]] = workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(
+        skip_empty_area=False
+    )
     for (row, column), error in details.errors.items():
         grid[row][column] = error
     for (row, column), width in details.widths.items():

@@ -50,7 +50,7 @@ def _spec(name: TableName, kinds: set[str], description: str, **more: Any) -> dg
 def _rows_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDefinition:
     own = name.rows(bool(table.key))
     key = asset_key(own)
-    description = f"Every row of `{table.source.url}`."
+    description = table.source.summary
     spec = _spec(
         own,
         {kind, table.source.type},

@@ -53,7 +53,7 @@ class Cursor(msgspec.Struct, omit_defaults=True):
 
 def table_sensor(name: TableName, table: DeclaredTable) -> dg.SensorDefinition:
     rows_key = asset_key(name.rows(bool(table.key)))
-    period = cadence.interval(table.every) if table.every else None
+    period = cadence.interval(table.every or table.source.default_every)
     cron = table.every if period is None else None
 
     @dg.sensor(

@@ -15,7 +15,6 @@ from bq_platform.formats.spelling.judge import Judge
 from bq_platform.formats.spelling.moments import Moments
 from bq_platform.formats.spelling.numbers import Numbers
 from bq_platform.schema import arrays, names
-from bq_platform.schema.arrow_types import holds_text
 from bq_platform.schema.batch import Batch
 
 

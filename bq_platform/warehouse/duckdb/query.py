@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -14,7 +14,7 @@ from sqlglot.optimizer.qualify import qualify
 
 from bq_platform.config.names import TableName
 from bq_platform.errors import PlatformError
-from bq_platform.schema.columns import PROVENANCE, Schema
+from bq_platform.schema.columns import PROVENANCE, Column, Schema
 from bq_platform.sql.parse import parse_script, table_references
 from bq_platform.warehouse.base import Stored
 from bq_platform.warehouse.duckdb.connection import first_line
@@ -116,3 +116,21 @@ def _result(relation: duckdb.DuckDBPyRelation) -> pa.Table:
             except pa.ArrowInvalid:
                 raise PlatformError("the query failed: INT64 overflow.") from None
     return table
+
+
+class Translated(NamedTuple):
+    sql: str
+    columns: Schema  # the result's, in BigQuery's types
+
+
+def translate_select(
+    connection: duckdb.DuckDBPyConnection, googlesql: str, for_view: bool = False
+) -> Translated:
+    """One SELECT, to be stored as a table or a view. Also sets up the session that it needs."""
+    connection.execute(_SESSION)
+    sql = _translate(parse_script(googlesql)[0], {})
+    relation = connection.sql(sql)
+    known = {"BIGINT": "INT64", "INTEGER": "INT64", "HUGEINT": "INT64", "DOUBLE": "FLOAT64"}
+    known |= {"DATE": "DATE", "TIMESTAMP": "DATETIME", "TIMESTAMP WITH TIME ZONE": "TIMESTAMP"}
+    kinds = (known.get(str(type_), "STRING") for type_ in relation.types)
+    return Translated(sql, tuple(map(Column, relation.columns, kinds)))
