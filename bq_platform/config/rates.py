@@ -1,8 +1,11 @@
 """The `rates` source's options."""
 
-from typing import ClassVar, Literal
+import re
+from typing import ClassVar, Literal, Self
 
-from bq_platform.config.base import Model
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from bq_platform.config.base import VARIABLE, Model, fault
 
 
 class RatesConfig(Model):
@@ -10,7 +13,34 @@ class RatesConfig(Model):
 
     type: Literal["rates"]
     provider: Literal["frankfurter", "currencyapi", "ecb_file"]
+    base: str = "USD"
+    url: str | None = Field(None, min_length=1)  # None: the provider's public address
+    api_key: SecretStr | None = None
 
     @property
     def summary(self) -> str:
-        return f"Currency rates by day, from {self.provider}."
+        return f"Currency rates by day, from {self.provider}, in units per {self.base}."
+
+    @property
+    def is_local(self) -> bool:
+        return self.url is not None and not self.url.lower().startswith(("http://", "https://"))
+
+    @field_validator("base")
+    @classmethod
+    def _check_base(cls, code: str) -> str:
+        if not re.fullmatch("[A-Za-z]{3}", code):
+            raise ValueError("write a currency's three-letter code, such as USD or EUR")
+        return code.upper()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.provider == "currencyapi" and not self.api_key:
+            raise fault('currencyapi needs `api_key`, such as "${CURRENCYAPI_KEY}". Add it.')
+        if self.provider != "currencyapi" and self.api_key:
+            raise fault(f"{self.provider} takes no key. Remove it.", "api_key")
+        if self.url and self.is_local and not VARIABLE.match(self.url):
+            if self.provider != "ecb_file":
+                raise fault("write an address that starts with https:// or http://", "url")
+            if "://" in self.url.removeprefix("file://"):
+                raise fault("write a local path, or an address that starts with https://", "url")
+        return self

@@ -1,0 +1,448 @@
+"""HTTP for API sources: retries, pacing and bounds, with secrets kept to their own origin.
+
+Every request is taken to be a read, which is safe to repeat whatever its method.
+"""
+
+import json
+import logging
+import os
+import re
+import time
+from base64 import b64encode
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from email.utils import parsedate_to_datetime
+from html import escape
+from threading import Lock
+from typing import Any, Self
+from urllib.parse import (
+    parse_qsl,
+    quote,
+    quote_plus,
+    unquote,
+    unquote_plus,
+    urlencode,
+    urljoin,
+    urlsplit,
+)
+
+import msgspec
+import requests
+import tenacity
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import HTTPError as TransportError
+
+from bq_platform.errors import ConfigError, ReadError, counted
+
+PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
+FIRST_PAUSE_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 30
+MAX_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_CONNECT_SECONDS = 10
+_POOL_SIZE = 16
+_MAX_SHOWN = 300
+_HIDDEN = "***"
+_SECRET_NAME = re.compile("key|token|secret|auth|pass|sig|cookie|cred", re.IGNORECASE)
+_SECRET_LENGTH = 8  # to hide each `EUR` or `100` too would leave messages unreadable
+_JSON = msgspec.json.Encoder(decimal_format="number")
+
+Params = Mapping[str, Any]  # a list repeats its name, and None leaves it out
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    requests: int
+    seconds: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"([1-9]\d*)/([1-9]\d*)?([smh])", text.replace(" ", ""))
+        if not match:
+            raise ValueError("write requests per period, such as 10/s, 100/10s or 600/m")
+        return cls(int(match[1]), int(match[2] or 1) * {"s": 1, "m": 60, "h": 3600}[match[3]])
+
+
+class Pacer:
+    """Holds requests to a limit in any rolling period. Threads and clients may share one."""
+
+    def __init__(self, limit: RateLimit) -> None:
+        self._limit = limit
+        self._turns: deque[float] = deque(maxlen=limit.requests)
+        self._lock = Lock()
+
+    def wait(self) -> None:
+        with self._lock:  # held while asleep, so that the times noted are those of sending
+            if len(self._turns) == self._limit.requests:
+                time.sleep(max(self._turns[0] + self._limit.seconds - time.monotonic(), 0))
+            self._turns.append(time.monotonic())
+
+
+class _Secrets:
+    """Values that no message may show, in each spelling that a server might echo."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self.values = frozenset(filter(None, values))
+        spellings = {spelling for value in self.values for spelling in _spellings(value)}
+        self._longest_first = sorted(spellings, key=len, reverse=True)
+
+    def are_in(self, text: str) -> bool:
+        return any(spelling in text for spelling in self._longest_first)
+
+    def hide(self, text: str) -> str:
+        text = re.sub(r"\?[^\s\"'=?]*=[^\s\"']*", f"?{_HIDDEN}", text)
+        text = re.sub(r"//[^\s/@]+@", "//", text)
+        for spelling in self._longest_first:
+            text = text.replace(spelling, _HIDDEN)
+        return text
+
+
+@dataclass(frozen=True)
+class Reply:
+    place: str  # the address, fit for a message
+    status: int
+    url: str = field(repr=False)  # in full, to resolve links against
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+    _secrets: _Secrets = field(repr=False)
+
+    def json(self) -> Any:
+        """Numbers with a fraction or an exponent are `Decimal`, so that no digit is lost."""
+        try:
+            return json.loads(self.body, parse_float=Decimal, parse_constant=Decimal)
+        except (ValueError, ArithmeticError, RecursionError):
+            pass  # raised below, where it has no context that holds the body
+        raise HttpError(f"{self.place} did not answer in JSON: {self.excerpt()} Check `url`.", self)
+
+    def link(self, relation: str) -> str | None:
+        """From the `Link` header."""
+        for link in requests.utils.parse_header_links(self.headers.get("Link", "")):
+            if relation in link.get("rel", "").split():
+                return urljoin(self.url, link["url"])
+        return None
+
+    def excerpt(self, text: object = None) -> str:
+        """The body, or some text from it, fit for a message."""
+        whole = self.body.decode(errors="replace") if text is None else str(text)
+        shown = " ".join(self._secrets.hide(whole).split())  # hidden first: a cut may split one
+        return repr(shown[:_MAX_SHOWN]) + ("…" if len(shown) > _MAX_SHOWN else ".")
+
+    @property
+    def retry_after(self) -> float:
+        """The seconds that the server asks us to wait; 0 if it does not say."""
+        text = self.headers.get("Retry-After", "").strip()
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+            return float(text)
+        try:
+            until = parsedate_to_datetime(text)
+        except (ValueError, OverflowError):
+            return 0
+        return max(
+            (until.replace(tzinfo=until.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0
+        )
+
+
+class HttpError(ReadError):
+    def __init__(self, message: str, reply: Reply | None = None) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+# Whether to try again; None leaves it to the status. It sees successes too, and may raise.
+RetryRule = Callable[[Reply], bool | None]
+
+
+@dataclass(frozen=True)
+class _Call:
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    body: bytes | None
+    secrets: _Secrets
+
+    @property
+    def place(self) -> str:
+        return self.secrets.hide(urlsplit(self.url)._replace(query="", fragment="").geturl())
+
+
+@dataclass(frozen=True)
+class _Setback:
+    """A try that failed for a reason that may pass."""
+
+    what: str
+    reply: Reply | None = None
+
+
+class HttpClient:
+    """For one service. Any number of threads may share it, and its connections.
+
+    `headers`, `params`, and the query and userinfo of `url` are the credentials: they go with
+    each request to the origin of `url`, and to no other. `secrets` names any that are elsewhere,
+    or that are short and under an innocent name.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        params: Params | None = None,
+        secrets: Iterable[str] = (),
+        pacer: Pacer | None = None,
+        retry_rule: RetryRule | None = None,
+        attempts: int = 6,
+        timeout_seconds: float = 60,
+        max_wait_seconds: float = 120,
+        max_bytes: int = 128 << 20,
+    ) -> None:
+        self._origin = _origin(url)
+        if self._origin is None:
+            raise ConfigError("`url` is not a web address. Write one like https://example.com/v1.")
+        parts = urlsplit(url)
+        self._url = _without_userinfo(url).partition("#")[0].partition("?")[0]
+        self._params = [*parse_qsl(parts.query, keep_blank_values=True), *_pairs(params)]
+        self._headers = dict(headers or {})
+        login = [unquote(part or "") for part in (parts.username, parts.password)]
+        if any(login):
+            basic = b64encode(":".join(login).encode()).decode()
+            self._headers = {"Authorization": f"Basic {basic}"} | self._headers
+        named = _likely_secrets([*self._params, *self._headers.items(), ("user", login[0])])
+        self._secrets = _Secrets([*secrets, login[1] or login[0], *named])
+        self._pacer = pacer
+        self._retry_rule = retry_rule
+        self._attempts = attempts
+        self._timeout = (min(_CONNECT_SECONDS, timeout_seconds), timeout_seconds)
+        self._max_wait = max_wait_seconds
+        self._max_bytes = max_bytes
+        # The pool without a Session around it, which would read ~/.netrc, share cookies between
+        # threads, and follow redirects with our headers.
+        self._adapter = HTTPAdapter(pool_maxsize=_POOL_SIZE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._adapter.close()
+
+    def get(self, link: str = "", params: Params | None = None) -> Reply:
+        return self.request("GET", link, params=params)
+
+    def request(
+        self,
+        method: str,
+        link: str = "",
+        *,
+        params: Params | None = None,
+        headers: Mapping[str, str] | None = None,
+        json: object = None,
+    ) -> Reply:
+        """A 2xx reply, or `HttpError`. `link` is resolved against `url` as a browser would."""
+        body = None if json is None else _JSON.encode(json)
+        url = _with_params(self._resolve(self._url, link), _pairs(params))
+        for _ in range(MAX_REDIRECTS + 1):
+            reply = self._send_patiently(self._call(method, url, headers or {}, body))
+            if reply.status not in _REDIRECTS or "Location" not in reply.headers:
+                if not 200 <= reply.status < 300:
+                    raise HttpError(f"{_answer(reply)} {_remedy(reply.status)}", reply)
+                return reply
+            url = self._resolve(reply.url, reply.headers["Location"])
+            if reply.status == 303:
+                method, body = "GET", None
+        raise HttpError(f"{reply.place} redirects over {MAX_REDIRECTS} times. Check `url`.", reply)
+
+    def _resolve(self, base: str, link: str) -> str:
+        try:
+            url = urljoin(base, link)
+        except ValueError:
+            url = ""
+        if _origin(url) is None:
+            place = self._secrets.hide(self._url)
+            raise HttpError(f"{place} leads to a link that is not a web address. Check `url`.")
+        return _without_userinfo(url)
+
+    def _call(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> _Call:
+        query = parse_qsl(urlsplit(url).query, keep_blank_values=True)
+        secrets = _Secrets([*self._secrets.values, *_likely_secrets([*query, *headers.items()])])
+        if _origin(url) == self._origin:
+            given = {name for name, _ in query}
+            url = _with_params(url, [pair for pair in self._params if pair[0] not in given])
+            return _Call(method, url, {**self._headers, **headers}, body, secrets)
+        # A server that links elsewhere often copies the query, key and all.
+        parts = urlsplit(url)
+        kept = [pair for pair in parts.query.split("&") if not self._secrets.are_in(pair)]
+        call = _Call(method, parts._replace(query="&".join(kept)).geturl(), {}, None, secrets)
+        if body is not None or self._secrets.are_in(parts.path):
+            raise HttpError(
+                f"{call.place} is not at the address in `url`, and the request's body or path may "
+                "hold credentials, so it was not sent. If you trust it, change `url`."
+            )
+        return call
+
+    def _send_patiently(self, call: _Call) -> Reply:
+        backoff = tenacity.wait_random_exponential(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+
+        def pause(state: tenacity.RetryCallState) -> float:
+            reply = state.outcome and state.outcome.result().reply
+            asked = reply.retry_after if reply else 0
+            if asked > self._max_wait:
+                raise HttpError(
+                    f"{call.place} asks for a wait of {asked:,.0f} s, and the most that a sync "
+                    f"waits is {self._max_wait:,.0f} s. Sync again after that.",
+                    reply,
+                )
+            return asked + backoff(state)
+
+        result: Reply | _Setback = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda result: isinstance(result, _Setback)),
+            stop=tenacity.stop_after_attempt(self._attempts),
+            wait=pause,
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )(self._try, call)
+        if isinstance(result, _Setback):
+            raise HttpError(
+                f"{result.what} Gave up after {counted(self._attempts, 'attempt')}. "
+                "Sync again later; if it lasts, check `url` and the network.",
+                result.reply,
+            )
+        return result
+
+    def _try(self, call: _Call) -> Reply | _Setback:
+        if self._pacer:
+            self._pacer.wait()
+        failure: Exception | None = None
+        token = _secrets_in_use.set(call.secrets)
+        try:
+            reply = self._send(call)
+        except (OSError, ValueError, TransportError) as error:
+            failure = error  # dealt with outside, so that no error of ours is chained to it
+        finally:
+            _secrets_in_use.reset(token)
+        if failure:
+            return _setback(call, failure)
+        verdict = self._retry_rule(reply) if self._retry_rule else None
+        is_passing = reply.status in PASSING_STATUSES if verdict is None else verdict
+        return _Setback(_answer(reply), reply) if is_passing else reply
+
+    def _send(self, call: _Call) -> Reply:
+        headers = requests.utils.default_headers()
+        headers["User-Agent"] = "bq_platform"
+        if call.body is not None:
+            headers["Content-Type"] = "application/json"
+        headers.update(call.headers)
+        bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        with self._adapter.send(
+            requests.Request(call.method, call.url, headers, data=call.body).prepare(),
+            stream=True,
+            timeout=self._timeout,
+            verify=bundle or True,
+            proxies=requests.utils.get_environ_proxies(call.url),
+        ) as response:
+            body = bytearray()
+            for chunk in response.iter_content(1 << 16):
+                body += chunk
+                if len(body) > self._max_bytes:
+                    raise HttpError(
+                        f"{call.place} sent over {counted(self._max_bytes, 'byte')} in one reply. "
+                        "Check `url`, or ask for smaller pages."
+                    )
+        status = response.status_code
+        return Reply(call.place, status, call.url, response.headers, bytes(body), call.secrets)
+
+
+def _setback(call: _Call, error: Exception) -> _Setback:
+    """Raises if trying again cannot help."""
+    if isinstance(error, ValueError):  # its text quotes the header or the address
+        raise ConfigError(
+            f"no request to {call.place} can be made. Check `url`, and the token and headers for "
+            "line breaks and unusual characters."
+        )
+    cause: BaseException = error
+    while deeper := cause.__cause__ or cause.__context__:
+        cause = deeper
+    reason = call.secrets.hide(getattr(cause, "strerror", None) or str(cause))[:_MAX_SHOWN]
+    if "CERTIFICATE_VERIFY_FAILED" in reason:
+        raise HttpError(
+            f"{call.place} has a certificate that cannot be trusted: {reason}. "
+            "Check `url`, or set REQUESTS_CA_BUNDLE to your own authority's certificate."
+        )
+    return _Setback(f"{call.place} could not be read: {reason}.")
+
+
+def _answer(reply: Reply) -> str:
+    return f"{reply.place} answered {reply.status}" + (
+        f": {reply.excerpt()}" if reply.body else "."
+    )
+
+
+def _remedy(status: int) -> str:
+    if status in (401, 403):
+        return "Check the key or token, and what it is allowed to read."
+    return "Sync again later." if status >= 500 or status == 429 else "Check the source's options."
+
+
+def _origin(url: str) -> tuple[str, str, int] | None:
+    try:
+        parts = urlsplit(url)
+        port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+    except ValueError:
+        return None
+    # Parsers disagree on which host a backslash leaves.
+    is_web = parts.scheme in ("http", "https") and "\\" not in parts.netloc
+    return (parts.scheme, parts.hostname, port) if is_web and parts.hostname and port else None
+
+
+def _without_userinfo(url: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def _pairs(params: Params | None) -> list[tuple[str, str]]:
+    return [
+        (name, str(value).lower() if isinstance(value, bool) else str(value))
+        for name, values in (params or {}).items()
+        for value in (values if isinstance(values, list | tuple) else [values])
+        if value is not None
+    ]
+
+
+def _with_params(url: str, pairs: list[tuple[str, str]]) -> str:
+    """The link's other parameters keep their spelling, which a signature may depend on."""
+    parts, names = urlsplit(url), {name for name, _ in pairs}
+    kept = [p for p in parts.query.split("&") if unquote_plus(p.partition("=")[0]) not in names]
+    return parts._replace(query="&".join(filter(None, [*kept, urlencode(pairs)]))).geturl()
+
+
+def _likely_secrets(pairs: Iterable[tuple[str, str]]) -> list[str]:
+    found = []
+    for name, value in pairs:
+        if _SECRET_NAME.search(name) or len(value) >= _SECRET_LENGTH:
+            found += [value.strip(), *value.split()[1:2]]  # a token is echoed without `Bearer`
+    return found
+
+
+def _spellings(value: str) -> set[str]:
+    in_json = json.dumps(value)[1:-1]
+    in_url = {quote(value), quote(value, safe=""), quote_plus(value)}
+    return {value, in_json, in_json.replace("/", r"\/"), escape(value), *in_url}
+
+
+_secrets_in_use: ContextVar[_Secrets | None] = ContextVar("secrets_in_use", default=None)
+
+
+def _hide_in_log(record: logging.LogRecord) -> bool:
+    """urllib3 logs each request's query, and quotes malformed replies in its warnings."""
+    if secrets := _secrets_in_use.get():
+        record.msg, record.args, record.exc_info = secrets.hide(record.getMessage()), (), None
+    return True
+
+
+# A filter on `urllib3` itself would not see its children's records.
+for _module in ("connection", "connectionpool", "poolmanager", "response", "util.retry"):
+    logging.getLogger(f"urllib3.{_module}").addFilter(_hide_in_log)

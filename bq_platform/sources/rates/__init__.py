@@ -1,0 +1,1 @@
+"""Currency rates by day, from one of several providers."""
