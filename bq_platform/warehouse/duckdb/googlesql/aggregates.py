@@ -25,7 +25,15 @@ _LOGICAL = {"LOGICAL_AND": "bool_and", "LOGICAL_OR": "bool_or"}
 NAMES = frozenset(
     (
         *("COUNT", "COUNTIF", "SUM", "AVG", "MIN", "MAX", "MIN_BY", "MAX_BY", "ANY_VALUE"),
-        *("ARRAY_AGG", "STRING_AGG", *_RANKS, *_NAVIGATION, *_STATISTICS, *_LOGICAL),
+        *(
+            "ARRAY_AGG",
+            "STRING_AGG",
+            "ARRAY_CONCAT_AGG",
+            *_RANKS,
+            *_NAVIGATION,
+            *_STATISTICS,
+            *_LOGICAL,
+        ),
     )
 )
 
@@ -44,7 +52,7 @@ class Modifiers:
 
 
 def aggregate(name: str, arguments: Sequence[Value], how: Modifiers) -> Value:
-    if (how.order or how.limit) and name not in ("ARRAY_AGG", "STRING_AGG"):
+    if (how.order or how.limit) and name not in ("ARRAY_AGG", "STRING_AGG", "ARRAY_CONCAT_AGG"):
         raise refused(f"ORDER BY or LIMIT in {name}")
     if how.ignore_nulls and name not in ("ARRAY_AGG", *_NAVIGATION[2:]):
         raise invalid(f"{name} does not take IGNORE NULLS.")
@@ -90,6 +98,8 @@ def aggregate(name: str, arguments: Sequence[Value], how: Modifiers) -> Value:
             return Value(how.apply(name, cast(value, FLOAT64).sql), FLOAT64)
         case "ARRAY_AGG", [value] if not isinstance(value.type, Array):
             return Value(_collected(value, how, how.ignore_nulls), Array(value.type))
+        case "ARRAY_CONCAT_AGG", [value] if isinstance(value.type, Array):
+            return Value(f"flatten({_collected(value, how, ignore_nulls=True)})", value.type)
         case "STRING_AGG", [value, *rest] if len(rest) <= 1:
             separator = coerce(rest[0], STRING, name).sql if rest else "','"
             items = _collected(coerce(value, STRING, name), how, ignore_nulls=True)

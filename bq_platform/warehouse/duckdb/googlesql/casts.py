@@ -52,7 +52,7 @@ _CASTS = {
     ("STRING", "NUMERIC"): _checked(rf"\s*{_DECIMAL}\s*", "NUMERIC"),
     ("STRING", "FLOAT64"): _checked(rf"(?i)\s*({_DECIMAL}|[+-]?(inf|infinity|nan))\s*", "FLOAT64"),
     ("STRING", "BOOL"): _checked("(?i)true|false", "BOOL"),
-    ("STRING", "DATE"): _checked(r"\d{4}-\d\d?-\d\d?", "DATE"),
+    ("STRING", "DATE"): _checked(zones.DAY, "DATE"),
     ("STRING", "DATETIME"): _checked(zones.CIVIL, "DATETIME", "CAST(upper($0) AS TIMESTAMP)"),
     ("STRING", "TIME"): _checked(r"([01]?\d|2[0-3]):\d\d?:\d\d?(\.\d{1,6})?", "TIME"),
     ("STRING", "BYTES"): "encode($0)",

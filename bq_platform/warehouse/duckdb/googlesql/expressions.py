@@ -139,10 +139,9 @@ class Expressions:
             case exp.IgnoreNulls() | exp.RespectNulls():
                 return self._aggregate(node)
             case exp.Extract():
-                source, zone = node.expression, None
-                if isinstance(source, exp.AtTimeZone):
-                    source, zone = source.this, self.value(source.args["zone"])
-                return times.extract(_part(node.this), self.value(source), zone)
+                return times.extract(_part(node.this), *self._in_zone(node.expression))
+            case exp.DayOfWeek():
+                return times.extract("DAYOFWEEK", *self._in_zone(node.this))
             case exp.Dot() if isinstance(node.expression, exp.Identifier):
                 return field_of(self.value(node.this), node.name)
             case exp.Bracket():
@@ -206,12 +205,18 @@ class Expressions:
     def _operands(self, node: exp.Expr) -> tuple[Value, Value]:
         return self.value(node.this), self.value(node.expression)
 
+    def _in_zone(self, node: exp.Expr) -> tuple[Value, Value | None]:
+        if isinstance(node, exp.AtTimeZone):
+            return self.value(node.this), self.value(node.args["zone"])
+        return self.value(node), None
+
     def _cast(self, node: exp.Cast) -> Value:
         allow_only(node, "this", "to", "safe", "requires_string")
         target = casts.named_type(node.to)
         if "(" in str(target):
             raise invalid(f"CAST does not take the parameters in {target}. Use ROUND.")
-        return cast(self.value(node.this), target, safe=isinstance(node, exp.TryCast))
+        value = cast(self.value(node.this), target, safe=isinstance(node, exp.TryCast))
+        return Value(value.sql, target)  # a literal no longer
 
     def _case(self, node: exp.Case) -> Value:
         branches = node.args["ifs"]
@@ -321,10 +326,8 @@ class Expressions:
                 return [self.value(subject)], lambda v: times.last_day(v[0], unit)
             case "GENERATE_DATE_ARRAY", [start, end, *steps]:
                 step, unit = self._interval(steps[0]) if steps else (_integer(1), "DAY")
-                if unit not in ("DAY", "WEEK"):
-                    raise refused(f"{name} by {unit}")
-                days = arithmetic("*", step, _integer(7 if unit == "WEEK" else 1))
-                return [self.value(start), self.value(end), days], lambda v: functions.call(name, v)
+                values = [self.value(start), self.value(end), step]
+                return values, lambda v: times.date_array(v[0], v[1], v[2], unit)
         if not functions.is_known(name):
             raise refused(f"the function {name}")
         return [self.value(node) for node in nodes], lambda v: functions.call(name, v)
@@ -336,7 +339,11 @@ class Expressions:
         name = node.name.upper()
         if not isinstance(node, exp.Anonymous) or name not in aggregates.NAMES:
             raise refused(f"the function {name or written(node)}")
-        arguments = [value for part in node.expressions for value in self._unwrap(part, how)]
+        parts = node.expressions
+        if name == "ANY_VALUE" and parts and isinstance(having := parts[0], exp.HavingMax):
+            name = "MAX_BY" if having.args.get("max") else "MIN_BY"
+            parts = [having.this, having.expression]
+        arguments = [value for part in parts for value in self._unwrap(part, how)]
         return aggregates.aggregate(name, arguments, how)
 
     def _unwrap(self, node: exp.Expr, how: aggregates.Modifiers) -> list[Value]:

@@ -136,7 +136,9 @@ def _regexp_extract(name: str, text: Value, pattern: Value) -> Value:
     if groups > 1:
         raise invalid(f"{name} takes at most one capturing group. Write the others as (?:…).")
     found = f"regexp_extract_all({coerce(text, STRING, name).sql}, {pattern.sql}, {groups})"
-    return Value(found, Array(STRING)) if name.endswith("_ALL") else Value(f"{found}[1]", STRING)
+    if name.endswith("_ALL"):
+        return Value(f"list_transform({found}, lambda _e: coalesce(_e, ''))", Array(STRING))
+    return Value(f"{found}[1]", STRING)
 
 
 def _format(name: str, format_: Value, *arguments: Value) -> Value:
@@ -190,6 +192,7 @@ _BUILDERS: dict[str, Callable[..., Value]] = {
     "ERROR": _error,
     "FORMAT": _format,
     "MOD": _modulo,
+    "TO_JSON_STRING": json_paths.to_text,
     **dict.fromkeys(("GREATEST", "LEAST"), _extreme),
     **dict.fromkeys(("CONCAT", "ARRAY_CONCAT"), _concat),
     **dict.fromkeys(("ARRAY_LENGTH", "ARRAY_REVERSE"), _of_array),

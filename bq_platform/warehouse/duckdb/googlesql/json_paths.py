@@ -1,9 +1,10 @@
-"""Functions that read JSON, from a STRING or a JSON value."""
+"""Functions that read JSON, from a STRING or a JSON value, or write it."""
 
+import json
 import re
 
-from bq_platform.config.types import JSON, STRING, Array
-from bq_platform.warehouse.duckdb.googlesql.casts import coerce
+from bq_platform.config.types import JSON, STRING, Array, Struct
+from bq_platform.warehouse.duckdb.googlesql.casts import cast, coerce
 from bq_platform.warehouse.duckdb.googlesql.values import Value, fill, literal_text, refused, string
 
 _STEP = re.compile(r"""\.([\w-]+)|\."([^"\\]+)"|\['([^'"\\]+)'\]|\[(\d+)\]""")
@@ -12,6 +13,20 @@ _SCALAR = "CASE WHEN json_type({0}) NOT IN ('OBJECT', 'ARRAY') THEN {0} ->> '$' 
 _NUMBERS_QUOTED = r"""regexp_replace($0, '"((?:[^"\\]|\\.)*)"|(-?\d[\d.eE+-]*)', '"\1\2"', 'g')"""
 _IF_ARRAY = "CASE WHEN json_type($0) = 'ARRAY' THEN {} END"
 _ITEMS = "json_extract($0, '$[*]')"
+# $1 is the value as a STRING. A number that a float may not hold is quoted.
+_QUOTED = "CAST(to_json($1) AS VARCHAR)"
+_EXACT = "$0 BETWEEN -9007199254740992 AND 9007199254740992"
+_WRITTEN = {
+    "STRING": _QUOTED,
+    "DATE": _QUOTED,
+    "BOOL": "$1",
+    "INT64": f"if({_EXACT}, $1, {_QUOTED})",
+    "NUMERIC": f"if({_EXACT} AND $0 % 1 = 0, $1, {_QUOTED})",
+    "FLOAT64": "CASE WHEN isfinite($0) THEN $1 WHEN isnan($0) THEN '\"NaN\"' "
+    "WHEN $0 > 0 THEN '\"Infinity\"' WHEN $0 < 0 THEN '\"-Infinity\"' END",
+    "DATETIME": f"replace({_QUOTED}, ' ', 'T')",
+    "TIMESTAMP": f"replace(replace({_QUOTED}, ' ', 'T'), '+00', 'Z')",
+}
 READERS = {
     **dict.fromkeys(("JSON_VALUE", "JSON_EXTRACT_SCALAR"), "scalar"),
     **dict.fromkeys(("JSON_QUERY", "JSON_EXTRACT"), "part"),
@@ -46,6 +61,32 @@ def read(name: str, document: Value, path: Value | None = None) -> Value:
     if is_text:
         return Value(f"nullif(CAST({found} AS VARCHAR), 'null')", STRING)
     return Value(found, JSON)
+
+
+def _key(field: str) -> str:
+    return json.dumps("" if field.startswith("_field_") else field, ensure_ascii=False)
+
+
+def to_text(name: str, value: Value) -> Value:
+    """TO_JSON_STRING."""
+    type_ = value.type
+    if isinstance(type_, Array):
+        element = to_text(name, Value("_e", type_.element)).sql
+        template = f"'[' || array_to_string(list_transform($0, lambda _e: {element}), ',') || ']'"
+        return Value(f"coalesce({fill(template, value)}, 'null')", STRING)
+    if isinstance(type_, Struct):
+        members = " || ',' || ".join(
+            f"{string(_key(key) + ':')} || "
+            + to_text(name, Value(f"struct_extract_at(_s, {at})", field)).sql
+            for at, (key, field) in enumerate(type_.fields, 1)
+        )
+        text = f"CASE WHEN _s IS NULL THEN 'null' ELSE '{{' || {members} || '}}' END"
+        return Value(f"invoke(lambda _s: {text}, {value.sql})", STRING)
+    if type_ == JSON:
+        return Value(f"coalesce(CAST(json({value.sql}) AS VARCHAR), 'null')", STRING)
+    if not (form := _WRITTEN.get(str(type_))):
+        raise refused(f"{name} of {type_}")
+    return Value(f"coalesce({fill(form, value, cast(value, STRING))}, 'null')", STRING)
 
 
 def member(document: Value, key: Value) -> Value:

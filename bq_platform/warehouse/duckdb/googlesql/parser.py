@@ -1,6 +1,6 @@
 """Parses GoogleSQL, leaving each function call as it was written."""
 
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.dialects.bigquery import BigQuery
 from sqlglot.errors import SqlglotError
 from sqlglot.parsers.bigquery import BigQueryParser
@@ -22,7 +22,10 @@ class _Parser(BigQueryParser):
 def parse(googlesql: str) -> list[exp.Expr]:
     dialect = BigQuery()
     try:
-        parsed = _Parser(dialect=dialect).parse(dialect.tokenize(googlesql), googlesql)
+        tokens = dialect.tokenize(googlesql)
+        if any(token.token_type == TokenType.PIPE_GT for token in tokens):
+            raise refused("pipe syntax")  # sqlglot merges steps whose order matters
+        parsed = _Parser(dialect=dialect).parse(tokens, googlesql)
     except (SqlglotError, RecursionError):
         parse_script(googlesql)  # says where a syntax error is
         raise refused("this syntax") from None

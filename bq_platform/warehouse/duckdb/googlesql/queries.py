@@ -9,7 +9,7 @@ from sqlglot import exp
 from bq_platform.config.names import TableName
 from bq_platform.config.types import INT64, STRING, Array, Struct
 from bq_platform.warehouse.duckdb.dialect import quote
-from bq_platform.warehouse.duckdb.googlesql import functions
+from bq_platform.warehouse.duckdb.googlesql import aggregates, functions
 from bq_platform.warehouse.duckdb.googlesql.casts import cast, kind, supertype
 from bq_platform.warehouse.duckdb.googlesql.catalog import SUFFIX, Catalog, read
 from bq_platform.warehouse.duckdb.googlesql.expressions import Expressions, compare, implicit_name
@@ -36,6 +36,12 @@ def table_name(table: exp.Table) -> TableName:
     if not table.db:
         raise invalid(f"the table name {table.name} has no dataset. Write dataset.{table.name}.")
     return TableName(table.db, table.name)
+
+
+def _is_group_key(item: exp.Expr) -> bool:
+    own = item.walk(prune=lambda node: isinstance(node, exp.Query))
+    calls = {node.name.upper() for node in own if isinstance(node, exp.Anonymous)}
+    return bool(item.find(exp.Column, exp.Star)) and not calls & aggregates.NAMES
 
 
 def _numbered(columns: list[Named]) -> list[str]:
@@ -133,14 +139,17 @@ class Queries:
         if distinct := node.args.get("distinct"):
             allow_only(distinct)
         scope.windows = {window.name.lower(): window for window in node.args.get("windows") or ()}
-        columns = [column for item in node.expressions for column in self._item(item, scope)]
+        items = [(item, column) for item in node.expressions for column in self._item(item, scope)]
+        columns = [column for _, column in items]
         if not columns:
             raise invalid("the SELECT has no columns.")
         scope.aliases = columns
         if group := node.args.get("group"):
             allow_only(group, "expressions", "all")
-            keys = (self._group_key(key, scope, columns) for key in group.expressions)
-            clauses.append(f"GROUP BY {', '.join(keys) or 'ALL'}")
+            keys = [self._group_key(key, scope, columns) for key in group.expressions]
+            # DuckDB's own GROUP BY ALL takes the parameters of our lambdas for columns.
+            keys = keys or [column.value.sql for item, column in items if _is_group_key(item)]
+            clauses.append(f"GROUP BY {', '.join(keys) or '()'}")
         for word in ("HAVING", "QUALIFY"):
             if clause := node.args.get(word.lower()):
                 clauses.append(f"{word} {expressions.condition(clause.this, word)}")

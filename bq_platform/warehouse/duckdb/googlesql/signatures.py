@@ -138,7 +138,8 @@ SIGNATURES: dict[str, dict[str, str]] = {
     "ENDS_WITH": {"STRING STRING -> BOOL": "ends_with($0, $1)"},
     "SPLIT": {
         "STRING -> ARRAY<STRING>": "string_split($0, ',')",
-        "STRING STRING -> ARRAY<STRING>": "CASE WHEN $1 IS NOT NULL THEN string_split($0, $1) END",
+        "STRING STRING -> ARRAY<STRING>": "CASE WHEN $0 = '' AND $1 = '' THEN [''] "
+        "WHEN $1 IS NOT NULL THEN string_split($0, $1) END",
     },
     "UNICODE": {"STRING -> INT64": "CAST(if($0 = '', 0, unicode($0)) AS BIGINT)"},
     "CHR": {"INT64 -> STRING": "chr(CAST($0 AS INTEGER))"},
@@ -163,10 +164,6 @@ SIGNATURES: dict[str, dict[str, str]] = {
             "$2 = 0", "a step is 0", "generate_series($0, $1, $2)", "BIGINT[]"
         ),
     },
-    "GENERATE_DATE_ARRAY": {  # the step is in days by now
-        "DATE DATE INT64 -> ARRAY<DATE>": "list_transform(generate_series(0, $1 - $0, $2), "
-        "lambda _e: $0 + CAST(_e AS INTEGER))"
-    },
     "CURRENT_TIMESTAMP": {"-> TIMESTAMP": "get_current_timestamp()"},
     "UNIX_DATE": {"DATE -> INT64": "$0 - DATE '1970-01-01'"},
     "DATE_FROM_UNIX_DATE": {"INT64 -> DATE": "DATE '1970-01-01' + CAST($0 AS INTEGER)"},
@@ -176,5 +173,9 @@ SIGNATURES: dict[str, dict[str, str]] = {
     "TIMESTAMP_SECONDS": _from_epoch(10**6),
     "TIMESTAMP_MILLIS": _from_epoch(1000),
     "TIMESTAMP_MICROS": _from_epoch(1),
+    "JSON_TYPE": {
+        "JSON -> STRING": "CASE json_type($0) WHEN 'VARCHAR' THEN 'string' "
+        "ELSE regexp_replace(lower(json_type($0)), 'u?bigint|double', 'number') END"
+    },
     "PARSE_JSON": {"STRING -> JSON": "json($0)"},
 }

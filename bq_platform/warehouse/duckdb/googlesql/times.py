@@ -3,7 +3,17 @@
 import re
 from collections.abc import Sequence
 
-from bq_platform.config.types import DATE, DATETIME, INT64, STRING, TIME, TIMESTAMP, Scalar, is_a
+from bq_platform.config.types import (
+    DATE,
+    DATETIME,
+    INT64,
+    STRING,
+    TIME,
+    TIMESTAMP,
+    Array,
+    Scalar,
+    is_a,
+)
 from bq_platform.warehouse.duckdb.dialect import duckdb_type
 from bq_platform.warehouse.duckdb.googlesql.arithmetic import in_calendar
 from bq_platform.warehouse.duckdb.googlesql.casts import cast, coerce, kind, unify
@@ -106,6 +116,19 @@ def add(name: str, value: Value, amount: Value, part: str) -> Value:
         raise invalid(f"{name} does not take the part {part}.")
     sign = "-" if name.endswith("_SUB") else "+"
     return _like(value, in_calendar(f"({_civil(value)} {sign} {step})", "TIMESTAMP"))
+
+
+def date_array(start: Value, end: Value, step: Value, part: str) -> Value:
+    name = "GENERATE_DATE_ARRAY"
+    start, end = (coerce(value, DATE, name) for value in (start, end))
+    if part not in ("DAY", "WEEK", *_MONTHS):
+        raise invalid(f"{name} does not take the part {part}.")
+    unit = f"{_MONTHS[part]} MONTH" if part in _MONTHS else f"1 {part}"
+    template = (
+        f"CASE WHEN $2 = 0 THEN {failure('a step is 0', 'DATE[]')} "
+        f"ELSE CAST(generate_series($0, $1, INTERVAL {unit} * $2) AS DATE[]) END"
+    )
+    return Value(fill(template, _civil(start), _civil(end), coerce(step, INT64, name)), Array(DATE))
 
 
 def _start_of(civil: str, part: str) -> str:

@@ -4,7 +4,8 @@ import re
 
 from bq_platform.warehouse.duckdb.googlesql.values import Value, failure, fill
 
-CIVIL = r"\d{4}-\d\d?-\d\d?(?:[ Tt]\d\d?:\d\d?:\d\d?(?:\.\d{1,6})?)?"
+DAY = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d?-\d\d?"  # there is no year 0
+CIVIL = DAY + r"(?:[ Tt](?:[01]?\d|2[0-3]):\d\d?:\d\d?(?:\.\d{1,6})?)?"
 _INSTANT = rf"'^({CIVIL}) ?([Zz]|[+-]\d\d?(?::?\d\d)?|[A-Za-z][\w/+-]+)?$'"
 
 

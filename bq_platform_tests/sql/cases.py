@@ -1,0 +1,286 @@
+"""Everyday GoogleSQL. An expression may use the columns of `one`; a query, any of the tables."""
+
+TABLES = {
+    "one": """SELECT 7 AS i, 0 AS zero, 2.5 AS f, NUMERIC '12.345678901' AS n, 'Héllo wörld' AS s,
+        DATE '2024-03-31' AS d, DATETIME '2024-03-31 13:45:06.120' AS dt,
+        TIMESTAMP '2024-03-31 23:30:00.5+00' AS ts, [3, 1, 2] AS a, CAST(NULL AS STRING) AS nothing,
+        CAST('nan' AS FLOAT64) AS nan, 'Europe/Prague' AS zone, '1.5' AS decimal_text,
+        '{"a": {"b": [1, "x", null]}, "p": 1.50, "t": true, "z": null, "q": "a\\\\"1"}' AS j""",
+    "costs": """SELECT 1 AS id, DATE '2024-03-31' AS day, 'EUR' AS currency,
+            NUMERIC '10.005' AS cost, ['a', 'b'] AS tags
+        UNION ALL SELECT 2, DATE '2024-03-27', 'EUR', NUMERIC '3.1', []
+        UNION ALL SELECT 3, DATE '2024-04-02', 'CZK', NUMERIC '-250', ['b']
+        UNION ALL SELECT 4, DATE '2024-04-02', NULL, NULL, ['c']""",
+    "rates": """SELECT DATE '2024-03-27' AS day, 'EUR' AS currency, NUMERIC '0.924556213' AS rate
+        UNION ALL SELECT DATE '2024-03-28', 'EUR', NUMERIC '0.924983813'
+        UNION ALL SELECT DATE '2024-04-02', 'CZK', NUMERIC '23.593822681'
+        UNION ALL SELECT DATE '2024-04-02', 'GBP', NUMERIC '0.79'""",
+}
+
+
+def _lines(text):
+    return [line for line in text.replace("\n    ", " ").splitlines() if line]
+
+
+AGREED = _lines(r"""
+CAST('1.234567891' AS NUMERIC)
+CAST('1.2345678915' AS NUMERIC), CAST('-0.0000000005' AS NUMERIC), CAST('1e3' AS NUMERIC)
+CAST('1e29' AS NUMERIC)
+n + 1, n - n, -n, n * 2, n * n, n * 1.5, n + f
+n / 3, -n / 7, 1 / n, NUMERIC '0.000000001' / 2, NUMERIC '-0.000000001' / 2
+NUMERIC '99999999999999999999999.999999999' * NUMERIC '-123.456789012'
+NUMERIC '99999999999999999999999999.5' / NUMERIC '0.7'
+NUMERIC '99999999999999999999999999999' + i
+NUMERIC '99999999999999999999999999999' * i
+n / zero
+1 / 0
+f / zero
+NULLIF(i, 7) / zero, i / 2, 6 / 3, 0.1 + 0.2, 1e3, .5
+9223372036854775807 + i
+2147483647 + 1, 100000 * 100000, -9223372036854775808, 0x1F, i & 3, i | 8
+1e308 * f
+SAFE_DIVIDE(i, zero), SAFE_DIVIDE(n, zero), SAFE_DIVIDE(n, 3), SAFE_DIVIDE(i, 2)
+SAFE_DIVIDE(1 / zero, 2)
+SAFE_ADD(9223372036854775807, i), SAFE_MULTIPLY(i, 2), SAFE_SUBTRACT(n, 1)
+IEEE_DIVIDE(1, zero), IF(zero = 0, NULL, i / zero), IF(true, 1, 1 / 0)
+DIV(-7, 2), MOD(-7, 2), MOD(n, 2), ABS(-i), ABS(-n), SIGN(-f), SIGN(n)
+MOD(i, zero)
+DIV(i, zero)
+ROUND(f), ROUND(-f), ROUND(i), ROUND(1.005, 2), ROUND(1234.5, -2), ROUND(f / 3, 4)
+ROUND(n), ROUND(n, 2), ROUND(NUMERIC '-2.345', 2), ROUND(n, -1), ROUND(n, 12)
+TRUNC(n, 3), TRUNC(-f), FLOOR(-n), CEIL(n), FLOOR(i), CEILING(f)
+POW(2, 10), SQRT(i), EXP(1), LN(f), LOG10(1000)
+SQRT(-i)
+LN(zero)
+SAFE.LN(zero), SAFE.SQRT(-1), SAFE.SUBSTR(s, 1, -1), SAFE.DATE(2024, 2, 30)
+nan = nan, nan > 1, 1 < nan, nan <> nan, nan < 1, IS_NAN(nan), GREATEST(1, nan), LEAST(1, nan)
+CAST(f AS INT64), CAST(-0.5 AS INT64), CAST(NUMERIC '2.5' AS INT64), CAST(true AS INT64)
+CAST(nan AS INT64)
+CAST(decimal_text AS INT64)
+CAST('' AS INT64)
+CAST(' 12 ' AS INT64), CAST('0x1A' AS INT64), CAST('-007' AS INT64), CAST('+1' AS INT64)
+SAFE_CAST(decimal_text AS INT64), SAFE_CAST('1_000' AS NUMERIC), SAFE_CAST('yes' AS BOOL)
+SAFE_CAST('9223372036854775808' AS INT64), SAFE_CAST(s AS FLOAT64), SAFE_CAST(s AS TIMESTAMP)
+SAFE_CAST('2024/01/02' AS DATE), SAFE_CAST('2024-02-30' AS DATE), SAFE_CAST('2024-1-2' AS DATE)
+SAFE_CAST('2024-01-02 03:04:05' AS DATE), SAFE_CAST('2024-01-02T03:04:05Z' AS DATETIME)
+SAFE_CAST(CONCAT('2024-01-02', ' 03:04') AS TIMESTAMP), SAFE_CAST('0000-01-01' AS DATE)
+SAFE_CAST(CONCAT(' 2024-01-02', ' ') AS DATE), SAFE_CAST('2024-01-02 24:00:00' AS DATETIME)
+CAST('TRUE' AS BOOL), CAST(i AS BOOL), CAST('-inf' AS FLOAT64), CAST(decimal_text AS FLOAT64)
+CAST(f / 3 AS NUMERIC), CAST(n AS FLOAT64), CAST(1.1 AS NUMERIC), CAST(f * 1e20 AS NUMERIC)
+CAST(n AS STRING), CAST(NUMERIC '100' AS STRING), CAST(NUMERIC '-0.50' AS STRING)
+CAST(f * 2 AS STRING), CAST(f / 3 AS STRING), CAST(1e20 AS STRING), CAST(1e-7 AS STRING)
+CAST(d AS STRING), CAST(dt AS STRING), CAST(ts AS STRING), CAST(TIME(dt) AS STRING)
+CAST(TIMESTAMP(d) AS STRING), CAST(true AS STRING), CAST(i AS STRING), CAST(nan AS STRING)
+CAST(ts AS DATE), CAST(ts AS DATETIME), CAST(d AS TIMESTAMP), CAST(dt AS TIME)
+CAST(CAST(s AS BYTES) AS STRING), b'abc'
+BIGNUMERIC '1.000000000000000001' + n, BIGNUMERIC '1.5' * n, BIGNUMERIC '10' > BIGNUMERIC '9'
+s = 1
+s + 1
+DATE_ADD(d, INTERVAL 1 DAY), DATE_SUB(d, INTERVAL 1 MONTH), DATE_ADD(d, INTERVAL i WEEK)
+DATE_ADD('2024-02-29', INTERVAL 1 YEAR), DATE_ADD(d, INTERVAL -1 QUARTER), d + 1, d - i
+DATE_ADD(d, INTERVAL 8000 YEAR)
+DATE_ADD(d, INTERVAL 1 HOUR)
+d + INTERVAL 1 DAY, ts - INTERVAL 2 HOUR, DATE_ADD(d, INTERVAL i + 1 DAY)
+DATETIME_ADD(dt, INTERVAL 90 MINUTE), TIMESTAMP_SUB(ts, INTERVAL 1 DAY)
+TIME_ADD(TIME '23:00:00', INTERVAL 2 HOUR), TIME_DIFF(TIME '10:00:00', TIME '08:59:00', HOUR)
+TIMESTAMP_ADD(ts, INTERVAL 1 MONTH)
+DATE_DIFF(d, '2024-03-30', WEEK), DATE_DIFF(d, '2024-03-30', ISOWEEK), DATE_DIFF(d, d - 400, DAY)
+DATE_DIFF(d + 1, d, MONTH), DATE_DIFF(d, d + 1, QUARTER), DATE_DIFF(d, '2023-12-31', YEAR)
+DATETIME_DIFF(dt, '2024-03-31 12:59:59', HOUR), TIMESTAMP_DIFF(ts, '2024-03-30 23:31:00', DAY)
+TIMESTAMP_DIFF('2024-03-31 22:31:00', ts, MINUTE), DATE_DIFF(d + 1, d, WEEK(MONDAY))
+DATE_TRUNC(d, WEEK), DATE_TRUNC(d - 1, WEEK), DATE_TRUNC(d, WEEK(MONDAY)), DATE_TRUNC(d, ISOWEEK)
+DATE_TRUNC(d, MONTH), DATE_TRUNC(d, QUARTER), DATE_TRUNC(d, YEAR), DATE_TRUNC(d, ISOYEAR)
+DATETIME_TRUNC(dt, HOUR), TIMESTAMP_TRUNC(ts, DAY), DATE_TRUNC(ts, MONTH)
+TIMESTAMP_TRUNC(ts, DAY, zone), TIMESTAMP_TRUNC(ts, HOUR, 'Asia/Kolkata')
+LAST_DAY(d - 40), LAST_DAY(d, YEAR), LAST_DAY(d, WEEK)
+DATE(ts), DATE(ts, zone), DATE(ts, '-08:00'), DATE(2024, 2, 29), DATE(dt), DATE('2024-01-02')
+DATETIME(ts, 'America/New_York'), DATETIME(d, TIME '01:02:03'), DATETIME(2024, 1, 2, 3, 4, 5)
+TIMESTAMP('2024-01-02T03:04:05Z'), TIMESTAMP('2024-01-02 03:04:05.678+05:30')
+TIMESTAMP('2024-01-02 03:04:05-8'), TIMESTAMP '2024-01-02 03:04:05 America/Los_Angeles'
+TIMESTAMP('2024-07-02 03:04:05', zone), TIMESTAMP(d, zone), TIMESTAMP('2024-01-02 03:04:05 UTC')
+TIMESTAMP(DATETIME '2024-10-27 02:30:00', zone), TIMESTAMP(DATETIME '2024-03-31 02:30:00', zone)
+DATE(ts, 'Mars/Olympus')
+d = '2024-03-31', ts > '2024-03-31', d < dt, d BETWEEN '2024-01-01' AND '2024-12-31'
+d = ts
+EXTRACT(DAYOFWEEK FROM d), EXTRACT(WEEK FROM d), EXTRACT(ISOWEEK FROM d), EXTRACT(YEAR FROM d)
+EXTRACT(WEEK(MONDAY) FROM d), EXTRACT(DAYOFYEAR FROM d), EXTRACT(WEEK FROM DATE '2024-01-06')
+EXTRACT(HOUR FROM ts AT TIME ZONE zone), EXTRACT(DATE FROM ts), EXTRACT(MILLISECOND FROM dt)
+EXTRACT(SECOND FROM dt), EXTRACT(MICROSECOND FROM dt), EXTRACT(QUARTER FROM ts)
+FORMAT_DATE('%Y%m%d', d), FORMAT_DATE('%a %e %b %y, %A %B', d + 1), FORMAT_DATE('%G-W%V Q%Q %j', d)
+FORMAT_TIMESTAMP('%F %T%Ez', ts, zone), FORMAT_TIMESTAMP('%FT%H:%M:%E3SZ $1', ts)
+FORMAT_DATETIME('%I:%M %p %E*S', dt), FORMAT_TIME('%R', TIME(dt)), FORMAT_DATE('%F', NULL)
+PARSE_DATE('%Y%m%d', '20240331'), PARSE_DATE('%d/%m/%y', '1/2/69'), PARSE_DATE('%b %Y', 'Mar 2024')
+PARSE_DATE('%Y%m%d', '20240231')
+SAFE.PARSE_DATE('%Y', s), SAFE.PARSE_DATE('%Y', 'epoch'), PARSE_TIME('%H:%M', '09:05')
+PARSE_TIMESTAMP('%Y-%m-%dT%H:%M:%E*S%Ez', '2024-01-02T03:04:05.25+01:00')
+PARSE_TIMESTAMP('%Y-%m-%d %T', '2024-01-02 03:04:05', zone)
+PARSE_DATETIME('%Y-%m-%d %R', '2024-01-02 03:04')
+UNIX_SECONDS(ts), UNIX_MILLIS(ts), UNIX_DATE(d), UNIX_SECONDS(TIMESTAMP '1969-12-31 23:59:59.5')
+TIMESTAMP_SECONDS(1700000000), TIMESTAMP_MILLIS(1700000000123), DATE_FROM_UNIX_DATE(19000)
+CURRENT_DATE() > d, CURRENT_TIMESTAMP() > ts, CURRENT_DATE('UTC') > d, CURRENT_DATETIME > dt
+JSON_VALUE(j, '$.a.b[1]'), JSON_VALUE(j, '$.a'), JSON_VALUE(j, '$.t'), JSON_VALUE(j, '$.z')
+JSON_VALUE(j, '$.p'), JSON_EXTRACT_SCALAR(j, "$['q']"), JSON_VALUE(j, '$.missing')
+JSON_VALUE(s, '$.a'), JSON_VALUE(nothing, '$.a'), JSON_VALUE('"x"')
+JSON_QUERY(j, '$.a'), JSON_EXTRACT(j, '$.a.b[1]'), JSON_QUERY(j, '$.z')
+JSON_VALUE(PARSE_JSON(j), '$.p'), JSON_QUERY(PARSE_JSON(j), '$.a'), JSON_QUERY(JSON '[null]',
+    '$[0]')
+JSON_VALUE(PARSE_JSON(j).a.b[0]), PARSE_JSON(j)['t'], SAFE.PARSE_JSON(s)
+JSON_QUERY_ARRAY(j, '$.a.b'), JSON_VALUE_ARRAY('[1, "a"]'), JSON_VALUE_ARRAY(j, '$.p')
+CONCAT(s, nothing), s || '!', CONCAT('a', 'b', 'c'), CONCAT('n', i)
+GREATEST(1, NULL), LEAST(i, 3, 5), GREATEST(n, 1), LEAST('b', 'a'), GREATEST(d, '2025-01-01')
+COALESCE(nothing, s), IFNULL(NULL, n), IFNULL(n, 0), NULLIF(i, 7), COALESCE(i, f), IFNULL(n, 0.5)
+CASE i WHEN 7 THEN 1 ELSE 2.5 END, CASE WHEN NULL THEN 'a' END, IF(NULL, 1, 2), IF(true, i, 0.5)
+i IN (1, NULL), i NOT IN (1, 2), i IN UNNEST(a), NULL IN UNNEST(a), 1 IN UNNEST([2, NULL])
+nothing IS NULL, NULL IS NOT TRUE, nothing IS DISTINCT FROM s, NULL AND false, NOT nothing = s, NULL
+IF(i > 0, ERROR('no'), 'fine')
+LENGTH(s), BYTE_LENGTH(s), UPPER(s), LOWER(s), REVERSE(s), UPPER('straße'), REVERSE('')
+SUBSTR(s, 0, 3), SUBSTR(s, -3), SUBSTR(s, -30, 2), SUBSTR(s, 30), SUBSTRING(s, 2, 0)
+LEFT(s, 2), RIGHT(s, 20), LPAD('7', 3, '0'), RPAD(s, 3), REPEAT('ab', 2)
+LEFT(s, -1)
+TRIM(' \t a\n'), LTRIM('xxa', 'x'), RTRIM('a  '), REPLACE(s, '', 'x'), REPLACE(s, 'l', '')
+STRPOS(s, 'w'), INSTR(s, 'q'), STARTS_WITH(s, 'H'), ENDS_WITH(s, ''), TRANSLATE(s, 'lo', 'L')
+SPLIT('a,b,,c'), SPLIT('', ','), SPLIT('abc', ''), SPLIT(nothing), SPLIT(s, ' ')[OFFSET(1)]
+s LIKE 'H_llo%', s NOT LIKE 'h%', 'a_b' LIKE r'a\_b', 'axb' LIKE r'a\_b', "it's", '\u00e9\x41'
+REGEXP_CONTAINS(s, r'w.r'), REGEXP_EXTRACT(s, r'\d+'), REGEXP_EXTRACT(s, r' (\w)')
+REGEXP_EXTRACT_ALL('a1b22', r'\d+'), REGEXP_EXTRACT('(a)', r'[(](?:a)\)')
+REGEXP_REPLACE('a1b22', r'(\d+)', r'<\1>'), REGEXP_REPLACE(s, '', '-')
+REGEXP_EXTRACT(s, '(a)(b)')
+TO_HEX(MD5(s)), TO_BASE64(SHA256(s)), FROM_BASE64('YQ'), FROM_HEX('0aff'), UNICODE(s), CHR(233)
+FORMAT('%05d %s %.2f%%', i, s, f), FORMAT('%s', nothing)
+a[OFFSET(0)], a[ORDINAL(3)], a[1], a[SAFE_OFFSET(3)], a[SAFE_OFFSET(-1)], a[SAFE_ORDINAL(0)]
+a[OFFSET(3)]
+a[OFFSET(-1)]
+ARRAY_LENGTH(a), ARRAY_REVERSE(a), ARRAY_CONCAT(a, [4]), a || a, [1, 2.5], ARRAY<STRING>[]
+ARRAY_TO_STRING(['a', NULL], '-'), ARRAY_TO_STRING(['a', NULL], '-', '?')
+GENERATE_ARRAY(1, 3), GENERATE_ARRAY(3, 1), GENERATE_ARRAY(5, 0, -2), GENERATE_DATE_ARRAY(d, d + 2)
+[1, NULL]
+ARRAY(SELECT x * 2 FROM UNNEST(a) AS x WHERE x > 1 ORDER BY x), (SELECT MAX(x) FROM UNNEST(a) x)
+ARRAY(SELECT AS STRUCT x, o FROM UNNEST(a) x WITH OFFSET o ORDER BY o DESC)
+ARRAY(SELECT x FROM UNNEST(a) x), ARRAY(SELECT DISTINCT x FROM UNNEST(a) x ORDER BY x DESC LIMIT 2)
+(SELECT x FROM UNNEST(a) x)
+STRUCT(i, s AS text), STRUCT(1 AS x).x, STRUCT<p NUMERIC, q DATE>(1, d)
+TO_JSON_STRING(STRUCT(i, n, f, s, d, dt, ts, a, nothing, 9007199254740993 AS big, [STRUCT(1)] AS l))
+TO_JSON_STRING(j), TO_JSON_STRING(ARRAY<INT64>[]), TO_JSON_STRING(JSON '[1, "a"]'),
+    TO_JSON_STRING(nan)
+JSON_TYPE(JSON '1.5'), JSON_TYPE(JSON '"a"'), JSON_TYPE(JSON 'null'), JSON_TYPE(PARSE_JSON(j).t)
+GENERATE_DATE_ARRAY('2024-01-31', d, INTERVAL 1 MONTH), GENERATE_DATE_ARRAY(d, d - 9, INTERVAL
+    -1 WEEK)
+n * CAST(1.5 AS FLOAT64), NUMERIC '1' + 1.5, n > 12.3456789011, n * -0.5, n * (0.5 + 1), n / 1e2
+n = 12.345678901, n IN (1.5, 12.345678901), IF(true, n, 0.0), n * 0.0000000004
+IFNULL(d, ERROR('no day')), CASE WHEN zero = 0 THEN 0 ELSE i / zero END, COALESCE(i, DIV(i, zero))
+ROUND(2.675, 2), ROUND(0.285, 2), ROUND(f * 0.45, 2), ROUND(1e300, 20), TRUNC(0.29, 2), ROUND(f, i)
+EXTRACT(DAYOFWEEK FROM ts AT TIME ZONE zone), EXTRACT(ISOYEAR FROM d), EXTRACT(MINUTE FROM TIME(dt))
+PARSE_DATE('%Y-%m-%d', ' 2024-1-2 '), SAFE.PARSE_DATE('%Y-%m-%d', '2024-01-02x')
+SAFE.PARSE_DATE('%Y%m%d', '202412'), SAFE.PARSE_DATE('%Y%m%d', ''), SAFE.PARSE_DATE('%Y%m%d',
+    '2024011')
+SAFE.PARSE_DATE('%Y-%m-%d', '24-01-02'), SAFE.PARSE_DATE('%d %B %Y', '2 march 2024')
+SAFE_CAST(nothing AS TIMESTAMP), SAFE_CAST('' AS NUMERIC), SAFE_CAST('1,5' AS FLOAT64), DATE(NULL)
+SPLIT('', ''), ARRAY_TO_STRING(ARRAY<STRING>[], ','), ARRAY_TO_STRING(ARRAY<STRING>[], ',', '?')
+REVERSE(nothing), LPAD(nothing, 2), TRIM(nothing), REGEXP_EXTRACT(nothing, 'a'), SUBSTR(s, NULL)
+REGEXP_EXTRACT('ab', 'a(x)?'), REGEXP_EXTRACT('ab', 'x*'), REGEXP_EXTRACT_ALL('ab', '(x)?b')
+'a' < 'B', 'é' > 'z', '', 'a\'b', "a\\b", 'a\\b' LIKE '%\\\\%', s LIKE nothing
+SELECT ARRAY_CONCAT_AGG(tags ORDER BY id DESC), MAX(day), MIN(currency) FROM costs
+SELECT currency, SUM(cost) AS cost FROM costs GROUP BY 1 HAVING SUM(cost) > 0 ORDER BY 1
+SELECT currency, SUM(c.cost) AS cost FROM costs c GROUP BY 1 ORDER BY SUM(c.cost) DESC
+SELECT -id AS id FROM costs QUALIFY ROW_NUMBER() OVER (ORDER BY id) = 1
+SELECT currency, (SELECT MAX(rate) FROM rates r WHERE r.currency = c.currency) FROM costs c
+    GROUP BY currency ORDER BY 1
+SELECT id, ARRAY_AGG(id) OVER (ORDER BY id), STRING_AGG(currency) OVER (ORDER BY id),
+    COUNT(DISTINCT currency) OVER (), SUM(id) OVER (ORDER BY UNIX_DATE(day) RANGE 2 PRECEDING)
+    FROM costs ORDER BY id
+SELECT DISTINCT cost / 2 AS half, tags FROM costs ORDER BY half
+SELECT id, (SELECT STRING_AGG(t, '+' ORDER BY t) FROM c.tags t), ARRAY(SELECT UPPER(t) FROM
+    c.tags t)
+    FROM costs c ORDER BY id
+SELECT x FROM UNNEST([BIGNUMERIC '10', BIGNUMERIC '9', BIGNUMERIC '-0.5']) x ORDER BY x
+SELECT day, COUNT(id) FROM UNNEST(GENERATE_DATE_ARRAY('2024-03-30', '2024-04-02')) day
+    LEFT JOIN costs USING (day) GROUP BY day ORDER BY day
+SELECT SUM(cost), AVG(cost), MIN(cost), SUM(id), AVG(id), COUNT(cost), COUNT(*) FROM costs
+SELECT SUM(id), COUNTIF(id > 0), ARRAY_AGG(id), STRING_AGG(currency), AVG(cost) FROM costs
+    WHERE false
+SELECT SUM(x) FROM UNNEST([9223372036854775807, 1]) x
+SELECT MIN(x), MAX(x) FROM UNNEST([1, CAST('nan' AS FLOAT64)]) x
+SELECT COUNT(DISTINCT currency), COUNTIF(cost > 0), LOGICAL_AND(id > 0), VAR_POP(id) FROM costs
+SELECT ARRAY_AGG(currency IGNORE NULLS ORDER BY id DESC LIMIT 2) FROM costs
+SELECT ARRAY_AGG(DISTINCT currency IGNORE NULLS ORDER BY currency) FROM costs
+SELECT ARRAY_AGG(currency) FROM costs
+SELECT ARRAY_AGG(STRUCT(id, cost) ORDER BY cost DESC LIMIT 1)[OFFSET(0)].id FROM costs
+SELECT ARRAY_AGG(c ORDER BY id LIMIT 1)[OFFSET(0)].* FROM costs c
+SELECT STRING_AGG(DISTINCT currency, '|' ORDER BY currency), STRING_AGG(currency ORDER BY id
+    LIMIT 2)
+    FROM costs
+SELECT ANY_VALUE(cost HAVING MIN id), ANY_VALUE(currency HAVING MAX cost) FROM costs
+SELECT currency, id FROM costs ORDER BY currency, id
+SELECT currency, id FROM costs ORDER BY 1 DESC, 2 LIMIT 3 OFFSET 1
+SELECT id FROM costs ORDER BY cost NULLS LAST
+SELECT DISTINCT currency FROM costs ORDER BY currency
+SELECT DATE_TRUNC(day, MONTH) AS day, ROUND(SUM(cost) / COUNT(*), 2) AS mean FROM costs
+    GROUP BY day HAVING mean > 0 ORDER BY day
+SELECT cost / 3, 'x' AS k, 5 AS five, COUNT(*) FROM costs GROUP BY cost / 3, k, 3 ORDER BY 1
+SELECT currency, SAFE_DIVIDE(SUM(cost), SUM(id)) FROM costs GROUP BY ALL ORDER BY 1
+SELECT currency, SUM(id) AS total FROM costs GROUP BY ROLLUP(currency) ORDER BY 1, total
+SELECT currency, id FROM costs GROUP BY currency
+SELECT id, ROW_NUMBER() OVER (ORDER BY cost), RANK() OVER (ORDER BY day), NTILE(2) OVER (ORDER
+    BY id)
+    FROM costs ORDER BY id
+SELECT SUM(cost) OVER w, AVG(cost) OVER (w ROWS 1 PRECEDING), LAG(cost, 1, 0) OVER w FROM costs
+    WINDOW w AS (ORDER BY id) ORDER BY id
+SELECT LAST_VALUE(cost IGNORE NULLS) OVER (ORDER BY id), cost / SUM(cost) OVER (PARTITION BY day),
+    COUNTIF(cost > 0) OVER () FROM costs ORDER BY id
+SELECT currency, SUM(id) / SUM(SUM(id)) OVER () FROM costs GROUP BY 1 ORDER BY 1
+SELECT id FROM costs QUALIFY ROW_NUMBER() OVER (PARTITION BY currency ORDER BY day) = 1 ORDER BY id
+SELECT * EXCEPT (tags) REPLACE (cost * 2 AS cost) FROM costs ORDER BY id
+SELECT id, tag, o FROM costs, UNNEST(tags) AS tag WITH OFFSET AS o ORDER BY id, o
+SELECT id, tag FROM costs c LEFT JOIN c.tags AS tag ORDER BY id, tag
+SELECT id FROM costs WHERE EXISTS (SELECT 1 FROM UNNEST(tags) t WHERE t = 'b') ORDER BY id
+SELECT k, r.v, r FROM UNNEST([STRUCT('a' AS k, 1 AS v), ('b', 2)]) AS r ORDER BY k
+SELECT * FROM UNNEST([STRUCT('a' AS k, 1.5 AS v), ('b', NULL)]) ORDER BY k
+SELECT * FROM UNNEST(['x', 'y']) AS v WITH OFFSET ORDER BY offset
+SELECT * FROM costs FULL JOIN rates USING (currency, day) ORDER BY currency, day
+SELECT day FROM costs, rates
+SELECT id, ROUND(cost / (SELECT rate FROM rates r WHERE r.currency = c.currency AND r.day <= c.day
+    ORDER BY r.day DESC LIMIT 1), 2) FROM costs c ORDER BY id
+SELECT c.id, cost / rate FROM costs c LEFT JOIN rates r ON r.currency = c.currency AND r.day <=
+    c.day
+    QUALIFY ROW_NUMBER() OVER (PARTITION BY c.id ORDER BY r.day DESC) = 1 ORDER BY id
+SELECT id FROM costs WHERE currency NOT IN (SELECT currency FROM rates WHERE rate > 1) ORDER BY id
+SELECT NULL AS v UNION ALL SELECT NULL UNION ALL SELECT cost FROM costs ORDER BY v
+SELECT id AS v FROM costs UNION DISTINCT SELECT 1.5 ORDER BY v
+SELECT currency FROM rates EXCEPT DISTINCT SELECT currency FROM costs
+(SELECT id FROM costs ORDER BY id DESC LIMIT 1) UNION ALL (SELECT 0) ORDER BY 1
+SELECT 1 UNION ALL SELECT 'a'
+SELECT t.id FROM (WITH big AS (SELECT * FROM costs WHERE id > 2) SELECT * FROM big) t ORDER BY 1
+SELECT id + 1 AS next, next + 1 FROM costs
+""")
+
+# What BigQuery runs and DuckDB does not, with the name that the refusal must give.
+REFUSED = {
+    "FARM_FINGERPRINT(s)": "FARM_FINGERPRINT",
+    "SELECT * FROM costs |> LIMIT 1": "pipe syntax",
+    "INITCAP(s)": "INITCAP",
+    "TO_JSON(a)": "TO_JSON",
+    "POW(n, 2)": "POW(NUMERIC, INT64)",
+    "BIGNUMERIC '1' / 3": "division of a BIGNUMERIC",
+    "d - d": "DATE - DATE",
+    "FORMAT('%t', d)": "%t",
+    "FORMAT_DATE('%x', d)": "%x",
+    "FORMAT_DATE(s, d)": "not a literal",
+    "CAST(d AS STRING FORMAT 'YYYY')": "FORMAT",
+    "(1, 2) = (1, NULL)": "STRUCT = STRUCT",
+    "SELECT APPROX_COUNT_DISTINCT(id) FROM costs": "APPROX_COUNT_DISTINCT",
+    "SELECT * FROM rates PIVOT (SUM(rate) FOR currency IN ('EUR'))": "PIVOT",
+}
+
+# Each is in docs/sql-on-duckdb.md.
+DIFFERENT = [
+    "JSON_QUERY(j, '$.p')",
+    """JSON_VALUE('{"a": 1, broken', '$.a')""",
+    "NUMERIC '1e28' / NUMERIC '3e27'",
+    "UPPER('ﬁ')",
+    "nan IN (nan)",
+    "SELECT x FROM UNNEST([1, CAST('nan' AS FLOAT64)]) x ORDER BY x",
+    "SAFE_CAST('2016-12-31 23:59:60' AS DATETIME)",
+    """TO_JSON_STRING(JSON '{"b": 1, "a": 2}')""",
+    "NOT NULL",
+    "DATE(ts, CONCAT('+02', ':00'))",
+]
