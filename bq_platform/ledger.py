@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from typing import Literal
+from hashlib import sha256
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,6 +14,9 @@ from bq_platform.schema.columns import Schema
 
 FORMAT_VERSION = 1
 HEAD_ID = "head"
+Span = tuple[date, date]  # days, inclusive
+ALL_DAYS: Span = (date.min, date.max)
+_REMEMBERED_CHANGES = 100
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -35,6 +39,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     rows: int = 0
     rejected: int = 0
     reason: str = ""
+    span: Span | None = None  # of the dates and times in its rows
 
 
 class Dedupe(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -42,6 +47,7 @@ class Dedupe(msgspec.Struct, frozen=True, omit_defaults=True):
     by: str | None = None  # None: the newest row wins
     highest: bool = True
     as_table: bool = False
+    of_stream: bool = False  # its rows have the VERSIONING columns
 
 
 class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,6 +56,18 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
     partition_by: str | None = None
     cluster_by: tuple[str, ...] | None = None
     description: str = ""
+
+
+class Input(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The state of a table that a SQL table reads."""
+
+    shape: str  # differs if anything may have changed, on any day
+    version: int = 0  # of the last commit that changed rows
+
+
+class Built(msgspec.Struct, frozen=True, omit_defaults=True):
+    inputs: dict[str, Input]
+    as_view: bool = False
 
 
 class Head(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -63,9 +81,23 @@ class Head(msgspec.Struct, frozen=True, omit_defaults=True):
     has_rejects: bool = False
     settings: str = ""
     units_issued: int = 0
+    state: dict[str, Any] = {}  # where a stream goes on
+    last_read: str = ""  # a digest of its last read, if that was one batch or a snapshot
+    rows_numbered: int = 0
+    built: Built | None = None  # for a SQL table
+    created_at: datetime | None = None
     loaded_at: datetime | None = None
+    # The days that each recent commit touched, by version, for incremental SQL tables.
+    changes: tuple[tuple[int, Span], ...] = ()
     # Day -> ledger version, for loads that no Dagster run reported under that day's partition.
     unannounced: dict[date, int] = {}
+
+    def with_change(self, version: int, days: Span) -> tuple[tuple[int, Span], ...]:
+        changes = (*self.changes, (version, days))
+        if len(changes) <= _REMEMBERED_CHANGES:
+            return changes
+        (_, oldest), (version, older), *rest = changes
+        return (version, hull([oldest, older])), *rest
 
 
 @dataclass(frozen=True)
@@ -102,6 +134,15 @@ class Ledger:
         return [entry for entry in self.entries.values() if entry.state == "held"]
 
 
+def hull(spans: Iterable[Span]) -> Span:
+    firsts, lasts = zip(*spans, strict=True)
+    return min(firsts), max(lasts)
+
+
+def digest(*parts: object) -> str:
+    return sha256(msgspec.json.encode(parts)).hexdigest()[:12]
+
+
 def encode(record: Entry | Head) -> str:
     return msgspec.json.encode(record).decode()
 
@@ -112,3 +153,8 @@ UNIT_ID_TIME_WIDTH = 14
 
 def unit_id(modified: int, serial: int) -> str:
     return f"{max(modified, 0):0{UNIT_ID_TIME_WIDTH}x}{serial:08x}"
+
+
+def day_unit_id(day: date) -> str:
+    """A stream has one unit a day, which grows, so that frequent syncs do not swell its ledger."""
+    return f"day-{day}"

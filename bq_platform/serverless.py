@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from bq_platform.config.base import VARIABLE
 from bq_platform.config.names import TableName
@@ -203,7 +203,7 @@ def _could_read(project: Project, table: TableName, bucket: str, name: str) -> b
         return False
     try:
         if VARIABLE.search(" ".join([source.url, *source.exclude])):
-            source = project.table(table).source
+            source = cast(FilesConfig, project.table(table).source)
         return could_match(source.url, source.exclude, bucket, name)
     except ConfigError:
         # If the object may be this table's, its sync reports what is wrong.

@@ -9,15 +9,25 @@ from bq_platform.config.project import FILE_NAME, Project
 from bq_platform.errors import ConfigError, PlatformError, counted
 from bq_platform.loading import checks
 from bq_platform.loading import status as statuses
+from bq_platform.loading.declared_checks import check_sql, verify_table
 from bq_platform.loading.deployment import Deployment
-from bq_platform.loading.job import Options
-from bq_platform.loading.user_code import UserFunction
+from bq_platform.loading.graph import Graph
+from bq_platform.loading.job import Job, Options
+from bq_platform.user_code import UserFunction
 
 
 def validate(folder: Path, target: str | None, connect: bool) -> int:
+    from bq_platform.sql.parse import parse_script
+
     project = Project.load(folder)
     project.target_name(target)
+    Graph(project)
     for name, table in project.declared.items():
+        for check in table.checks:
+            try:
+                parse_script(check_sql(name, check))
+            except ConfigError:
+                raise ConfigError(f"{name}: the check {check.title} is not valid SQL.") from None
         try:
             project.table(name)
         except ConfigError as error:
@@ -38,12 +48,17 @@ def _try_access(deployment: Deployment) -> int:
     exit_code, tried = 0, set()
     for name in deployment.project.declared:
         try:
-            job = deployment.job(name)
+            job = (
+                deployment.sql_job(name)
+                if name in deployment.graph.definitions
+                else deployment.job(name)
+            )
             if (place := (job.table.project, job.table.credentials, name.dataset)) not in tried:
                 tried.add(place)
                 print(job.warehouse.check_access(name.dataset))
-            job.survey(Options(glance=True))
-            print(f"{name}: its source can be listed.")
+            if isinstance(job, Job):
+                job.survey(Options(glance=True))
+                print(f"{name}: its source can be listed.")
         except PlatformError as error:
             print_faults(str(name), [str(error)])
             exit_code = max(exit_code, error.exit_code)
@@ -66,14 +81,19 @@ def _status_lines(table: statuses.Status) -> list[str]:
     if table.rows is None:
         return [f"{table.table}: not loaded yet"]
     raw = f" ({table.raw_rows:,} raw)" if table.raw_rows != table.rows else ""
-    summary = (
-        f"{table.table}: {counted(table.rows, 'row')}{raw} from {counted(table.files, 'file')}"
+    origin = (
+        ""
+        if table.is_built
+        else raw
+        if table.is_stream
+        else f"{raw} from {counted(table.files, 'file')}"
     )
+    summary = f"{table.table}: {counted(table.rows, 'row')}{origin}"
     if table.loaded_at:
         summary += (
             f", last loaded {table.loaded_at:%Y-%m-%d %H:%M} UTC ({_age(table.loaded_at)} ago)"
         )
-    rejects = f"{counted(table.rejected_rows, 'row')} quarantined in {table.table}_rejects"
+    rejects = f"{counted(table.rejected_rows, 'row')} quarantined"
     return [
         summary,
         *[rejects][: table.rejected_rows],
@@ -110,7 +130,7 @@ def verify(deployment: Deployment, tables: list[str], as_json: bool) -> int:
     results, exit_code = [], 0
     for name in deployment.project.select(tables):
         try:
-            done = checks.verify(deployment.job(name))
+            done = verify_table(deployment, name)
         except PlatformError as error:
             done, exit_code = [checks.Check("error", [str(error)])], max(exit_code, error.exit_code)
         faults = [fault for check in done for fault in check.faults]
@@ -119,10 +139,8 @@ def verify(deployment: Deployment, tables: list[str], as_json: bool) -> int:
         if not as_json:
             figures = {key: n for check in done for key, n in check.figures.items()}
             counts = ""
-            if "found" in figures:
-                counts = (
-                    f" (source {figures['source_rows']:,}, warehouse {figures['found']:,} rows)"
-                )
+            if (found := figures.get("table_rows", figures.get("found"))) is not None:
+                counts = f" (source {figures['source_rows']:,}, warehouse {found:,} rows)"
             print(f"{name}: {'FAILED' if faults else 'ok'}{counts}", flush=True)
         print_faults(str(name), faults)
     if as_json:

@@ -31,6 +31,17 @@ tables:
     keep: {max: cost}
     every: 5s
 
+  fx.rates:
+    description: Invented rates, in the layout of the European Central Bank's history file.
+    source: {type: rates, provider: ecb_file, url: data/rates.csv, base: USD}
+    every: 5s
+
+  ads.ad_network:
+    description: Costs in dollars, each at the newest rate on or before its own day.
+    source: {type: sql, file: sql/ad_network.sql}
+    checks:
+      - {not_null: cost_usd, name: every_currency_has_a_rate}
+
   finance.payments:
     description: Exports as a Polish spreadsheet saves them. One has a bad value, and is held.
     source: {type: files, url: "data/payments/*.csv", encoding: cp1250}
@@ -41,6 +52,29 @@ tables:
       title: {type: STRING, from: Tytuł}
     new_columns: refuse
     every: 5s
+"""
+AD_NETWORK = """\
+-- A rate holds from its day until the next one is published, so a weekend takes Friday's.
+WITH rates AS (
+  SELECT
+    currency_code,
+    rates AS rate,
+    date AS valid_from,
+    LEAD(date, 1, DATE '9999-12-31') OVER (PARTITION BY currency_code ORDER BY date) AS valid_until
+  FROM fx.rates AS published  -- without an alias, `rates` would mean the table
+)
+
+SELECT
+  c.dt,
+  c.network,
+  c.currency,
+  c.platform,
+  ROUND(c.cost, 2) AS cost,
+  ROUND(c.cost / r.rate, 2) AS cost_usd,  -- NULL without a rate, which fails the table's check
+  c._source AS source_file
+FROM ads.costs AS c
+LEFT JOIN rates AS r
+  ON r.currency_code = c.currency AND DATE(c.dt) >= r.valid_from AND DATE(c.dt) < r.valid_until
 """
 _PAYMENTS = {
     "january.csv": [
@@ -56,9 +90,8 @@ _QUERIES = {
     "Every row of every file is in ads.costs_raw; ads.costs has one for each key:": """
         SELECT (SELECT COUNT(*) FROM ads.costs_raw) AS raw_rows,
                (SELECT COUNT(*) FROM ads.costs) AS deduplicated_rows""",
-    "The first rows of ads.costs. A late file wins only where its cost is higher:": """
-        SELECT dt, network, currency, platform, cost, _source
-        FROM ads.costs ORDER BY dt, network, platform LIMIT 8""",
+    "ads.ad_network adds dollars. A late file wins only where its cost is higher:": """
+        SELECT * FROM ads.ad_network ORDER BY dt, network, platform LIMIT 8""",
     "finance.payments, from CP1250 text with a title, semicolons and decimal commas:": """
         SELECT id, paid_on, amount, title FROM finance.payments ORDER BY id""",
 }
@@ -76,6 +109,7 @@ def run_demo(folder: Path) -> None:
             },
         )
         _write_costs(folder / "data" / "costs", first_day)
+        write_files(folder, {"sql/ad_network.sql": AD_NETWORK, "data/rates.csv": _rates(first_day)})
         _write_payments(folder / "data" / "payments")
     elif not config.read_bytes().startswith(_FIRST_LINE.encode()):
         raise ConfigError(f"{folder} holds another project. Name a new folder for the demo.")
@@ -91,6 +125,13 @@ def run_demo(folder: Path) -> None:
             print(f"\nOne file is bad on purpose. Mend it, and it loads:\n  {name}: {hold}")
     print(f"\nOpen the UI, then add, change or delete a file under {folder / 'data'}:")
     print(f"  {command_in(folder)} dev      (in a checkout: make dev)")
+
+
+def _rates(first_day: date) -> str:
+    """Units per euro, on working days only."""
+    days = (first_day + timedelta(days=offset) for offset in range(-4, _DAYS))
+    rows = [f"{day},1.{80 + day.day:03},4.{300 + day.day}," for day in days if day.weekday() < 5]
+    return "\n".join(["Date,USD,PLN,", *reversed(rows), ""])
 
 
 def _write_payments(folder: Path) -> None:

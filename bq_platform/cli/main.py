@@ -187,7 +187,7 @@ def _sync_command(name: str, help_text: str) -> None:
 
 
 _sync_command("plan", "Show what a sync would add, replace and remove. Writes nothing.")
-_sync_command("sync", "Load what is pending.")
+_sync_command("sync", "Load what is pending, then rebuild what depends on it.")
 
 
 @app.command()
@@ -238,14 +238,15 @@ def query(
         str, typer.Argument(metavar="SQL", help="GoogleSQL, or - to read it from stdin.")
     ],
     format_: Annotated[Format, typer.Option("--format")] = Format.TABLE,
+    test: Test = False,
     folder: Folder = None,
     target: Target = None,
 ) -> None:
     """Run GoogleSQL on the warehouse."""
     from bq_platform.cli import results
 
-    warehouse = _deployment(context, folder, target).warehouse()
-    results.write(warehouse.query(sys.stdin.read() if sql == "-" else sql), format_.value)
+    deployment = _deployment(context, folder, target, test)
+    results.write(deployment.query(sys.stdin.read() if sql == "-" else sql), format_.value)
 
 
 @app.command()

@@ -81,12 +81,18 @@ class SyncPrinter:
             print("platform.yaml declares no tables.")
 
     def _summary(self, report: TableReport) -> str:
-        actions = Counter(step.action for step in report.steps)
+        builds = [step for step in report.steps if step.action == "build"]
+        actions = Counter(step.action for step in report.steps if step.action in _PAST)
+        reads = [step for step in report.steps if step.action == "read"]
         parts = [
             f"{counted(count, 'file')} {f'to {action}' if self._dry_run else _PAST[action]}"
             for action, count in actions.items()
         ]
-        if report.steps and not self._dry_run:
+        for step in builds:
+            rows = "" if step.rows is None else f", {counted(step.rows, 'row')}"
+            parts.append("to build" if self._dry_run else f"built ({step.source}){rows}")
+        parts += ["to read"] * bool(reads and self._dry_run)
+        if (actions or reads) and not self._dry_run:
             parts.append(f"{counted(report.rows_added, 'row')} in")
         if report.rows_removed:
             parts.append(f"{counted(report.rows_removed, 'row')} out")

@@ -1,11 +1,19 @@
 """The `every` option: an interval or a cron line."""
 
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import pairwise
+
+from cronsim import CronSim, CronSimError
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-_CRON_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
-_CRON_WORDS = r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun"
+_NAMED = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+}
+_A_FRIDAY = datetime(2024, 1, 5, tzinfo=UTC)
 
 
 def interval(every: str) -> timedelta | None:
@@ -14,21 +22,25 @@ def interval(every: str) -> timedelta | None:
     return timedelta(**{_UNITS[match[2]]: int(match[1])}) if match else None
 
 
+def next_time(every: str, after: datetime, zone: tzinfo) -> datetime:
+    if period := interval(every):
+        return after + period
+    return next(CronSim(_NAMED.get(every, every), after.astimezone(zone)))
+
+
+def longest_gap(every: str) -> timedelta:
+    # From a fixed day, so that the answer is always the same and takes in a weekend.
+    times = [_A_FRIDAY]
+    for _ in range(50):
+        times.append(next_time(every, times[-1], UTC))
+    return max(later - earlier for earlier, later in pairwise(times[1:]))
+
+
 def check_every(every: str) -> str:
-    if interval(every) is None and not _is_cron(every):
+    try:
+        next_time(every, _A_FRIDAY, UTC)
+    except (CronSimError, StopIteration):
         raise ValueError(
             f"'{every}' is not an interval or a cron line. Write 30s, 15m, 1h, 1d or '0 6 * * *'."
-        )
+        ) from None
     return every
-
-
-def _is_cron(line: str) -> bool:
-    if line in ("@hourly", "@daily", "@weekly", "@monthly"):
-        return True
-    fields = re.sub(_CRON_WORDS, "1", line.lower()).split()
-    item = r"(\*|\d+(-\d+)?)(/[1-9]\d*)?"
-    return len(fields) == len(_CRON_RANGES) and all(
-        re.fullmatch(rf"{item}(,{item})*", field)
-        and all(low <= int(number) <= high for number in re.findall(r"(?<![/\d])\d+", field))
-        for field, (low, high) in zip(fields, _CRON_RANGES, strict=True)
-    )

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import date
 
 MAX_COLUMN_NAME = 300
 MAX_TABLE_NAME = 200
@@ -13,6 +14,7 @@ PROVENANCE_TYPES = {
     "_unit_id": "STRING",
 }
 PROVENANCE_NAMES = tuple(PROVENANCE_TYPES)
+SHARD_SUFFIX = "_YYYYMMDD"
 BOOKKEEPING_PREFIX = "_bqp_"
 _BIGQUERY_PREFIXES = (
     "_table_",
@@ -68,15 +70,42 @@ class TableName:
 
     def rows(self, keyed: bool) -> "TableName":
         """Where every loaded row lands."""
+        if self.is_sharded:
+            return self.bookkeeping("rows")
         return TableName(self.dataset, f"{self.table}_raw") if keyed else self
 
     @property
     def rejects(self) -> "TableName":
+        if self.is_sharded:  # under its usual name, it would match the shards' wildcard
+            return self.bookkeeping("rejects")
         return TableName(self.dataset, f"{self.table}_rejects")
 
     @property
     def ledger(self) -> "TableName":
         return self.bookkeeping("ledger")
+
+    def shown(self, keyed: bool) -> "TableName":
+        """The name under which users know the table of all rows."""
+        return self if self.is_sharded else self.rows(keyed)
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.table.endswith(SHARD_SUFFIX) and not self.table.startswith(BOOKKEEPING_PREFIX)
+
+    @property
+    def shard_prefix(self) -> str:
+        return self.table.removesuffix(SHARD_SUFFIX) + "_"
+
+    @property
+    def readable(self) -> "TableName":
+        """What a query names to read the whole table."""
+        return TableName(self.dataset, f"{self.shard_prefix}*") if self.is_sharded else self
+
+    def shard(self, day: date) -> "TableName":
+        return TableName(self.dataset, self.shard_prefix + day.isoformat().replace("-", ""))
+
+    def has_shard(self, table: str) -> bool:
+        return self.is_sharded and bool(re.fullmatch(rf"{self.shard_prefix}\d{{8}}", table))
 
     def bookkeeping(self, purpose: str) -> "TableName":
         return TableName(self.dataset, f"{BOOKKEEPING_PREFIX}{purpose}_{self.table}")

@@ -66,6 +66,19 @@ class Project:
     def table(self, name: TableName) -> DeclaredTable:
         return self._reader.table(str(name), resolve=True)
 
+    def own_options(self, name: TableName) -> Mapping[str, Any]:
+        """What the table's own entry says, without the defaults."""
+        return self._reader.tables[str(name)] or {}
+
+    def about_table(self, name: TableName, text: str) -> str:
+        return self._reader.document.message(("tables", str(name), "source"), text)
+
+    def expanded(self, text: str) -> str:
+        try:
+            return expand(text, self._reader.environment)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+
     def placement(self, name: TableName) -> TableOptions:
         """Just the options that say where a table is, so that no other variable need be set."""
         own = self.declared[name].model_dump(
@@ -81,8 +94,9 @@ class Project:
             )
         return name
 
-    def target_type(self, name: str) -> str:
-        return self._reader.target(name).type
+    def declared_target(self, name: str) -> TargetConfig:
+        """As written, with `${NAME}` still in its text."""
+        return self._reader.target(name)
 
     def target(self, name: str | None = None) -> TargetConfig:
         return self._reader.target(self.target_name(name), resolve=True)
@@ -143,6 +157,8 @@ _DEFAULTS_FOR_CODE = (
     "test_dataset",
     "format",
 )
+# Not `every`: a default that says how often to look for files must not rebuild every report.
+_DEFAULTS_FOR_SQL = {"start", "timezone", "project", "credentials", "test_dataset", "checks"}
 
 
 class _Reader:
@@ -199,6 +215,8 @@ class _Reader:
         inherited = dict(self.defaults)
         if not (own.get("key") or ("key" not in own and inherited.get("key"))):
             inherited.pop("keep", None)
+        if isinstance(own.get("source"), dict) and own["source"].get("type") == "sql":
+            inherited = {key: inherited[key] for key in inherited.keys() & _DEFAULTS_FOR_SQL}
         data = inherited | own
         table = self.validate(DeclaredTable, data, word)
         if not resolve:
@@ -278,7 +296,23 @@ class _Reader:
                 if (owner := owners.setdefault(str(made).lower(), name)) != name:
                     text = f"{owner} also makes a table called {made}. Rename one of them."
                     problems.append(self.document.message(("tables", str(name)), text))
+            if name.is_sharded and (trouble := _shard_trouble(name, declared)):
+                problems.append(self.document.message(("tables", str(name)), trouble))
         return problems
+
+
+def _shard_trouble(name: TableName, declared: Mapping[TableName, DeclaredTable]) -> str | None:
+    table = declared[name]
+    if table.key or table.source.type not in ("files", "rates"):
+        return "a table of date shards takes no `key`, and its source must be files or rates."
+    for other, own in declared.items():
+        made = [other, other.rows(bool(own.key))] + [other.rejects] * (own.on_bad_row != "hold")
+        prefix = f"{name.dataset}.{name.shard_prefix}"
+        if not other.is_sharded and (
+            clash := next((t for t in made if str(t).startswith(prefix)), None)
+        ):
+            return f"{clash} would match {name.readable}, and spoil its queries. Rename one."
+    return None
 
 
 def _explain(error: ErrorDetails) -> tuple[KeyPath, str]:

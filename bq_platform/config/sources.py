@@ -6,8 +6,11 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from bq_platform.config.base import VARIABLE, Model, OneOrMany, fault
+from bq_platform.config.hubspot import HubSpotConfig
 from bq_platform.config.names import check_column_name
+from bq_platform.config.python import PythonConfig
 from bq_platform.config.rates import RatesConfig
+from bq_platform.config.rest import RestConfig
 
 URL_PART = re.compile(r"\{([^{}/]*)\}")
 FileFormat = Literal["parquet", "csv", "tsv", "txt", "json", "jsonl", "avro", "xlsx"]
@@ -125,4 +128,4 @@ class SqlConfig(Model):
         return self
 
 
-SourceConfig = FilesConfig | SqlConfig | RatesConfig
+SourceConfig = FilesConfig | SqlConfig | RatesConfig | RestConfig | HubSpotConfig | PythonConfig

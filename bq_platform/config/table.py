@@ -1,6 +1,7 @@
 """A table's declaration."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime, tzinfo
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -11,16 +12,20 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     SecretStr,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from bq_platform.config import types
 from bq_platform.config.base import Model, OneOrMany, by_type, fault
 from bq_platform.config.cadence import check_every
+from bq_platform.config.checks import BUILT_IN_CHECKS, CheckConfig
 from bq_platform.config.names import PROVENANCE_TYPES, check_column_name
-from bq_platform.config.sources import DateFormat, DecimalMark, FilesConfig, SourceConfig
+from bq_platform.config.sources import DateFormat, DecimalMark, FilesConfig, SourceConfig, SqlConfig
+from bq_platform.config.streams import StreamConfig
 from bq_platform.config.targets import ProjectId
 from bq_platform.config.types import ColumnType
 from bq_platform.errors import nearest
@@ -96,6 +101,7 @@ class TableOptions(Model):
     test_dataset: str | None = None
     test_table: str | None = None
     format: UploadFormat = "parquet"
+    checks: tuple[CheckConfig, ...] = ()
 
     @property
     def zone(self) -> tzinfo:
@@ -183,6 +189,9 @@ class TableConfig(TableOptions):
     def _check_together(self) -> Self:
         self._check_dedupe()
         self._check_layout()
+        titles = [*BUILT_IN_CHECKS, *(check.title for check in self.checks)]
+        if twice := next((title for title in titles if titles.count(title) > 1), None):
+            raise fault(f"two checks are called {twice}. Give one a `name`.", "checks")
         for name, column in self.columns.items():
             if column.mask == "hash" and not self.mask_key:
                 message = '`mask: hash` needs the table\'s `mask_key`, such as "${MASK_KEY}"'
@@ -240,8 +249,39 @@ class DeclaredTable(TableConfig):
     def _by_type(cls, data: Any, info: ValidationInfo) -> Any:
         return by_type(SourceConfig, data).model_validate(data, context=info.context)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_the_source_s_key(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict) or data.get("key"):
+            return data
+        with suppress(ValidationError, PydanticCustomError):  # reported with its place, later
+            source = cls._by_type(data.get("source"), info)
+            if isinstance(source, StreamConfig) and source.own_key:
+                return data | {"key": source.own_key}
+        return data
+
+    def _check_stream(self, source: StreamConfig) -> None:
+        if source.has_cursor and not self.key:
+            raise fault(
+                "a cursor needs the table's `key`, or each overlap would double rows", "source"
+            )
+        if source.own_key and self.key != source.own_key:
+            raise fault(
+                f"this source is keyed on {', '.join(source.own_key)}. Remove `key`.", "key"
+            )
+        if source.own_key and (self.keep.column or set(self.masked) & set(self.key)):
+            raise fault("this source takes no `keep`, and no mask on its key", "source")
+
+    def _check_layout(self) -> None:
+        if not isinstance(self.source, SqlConfig):
+            super()._check_layout()
+        elif option := next((o for o in ("columns", "key", "transform") if getattr(self, o)), None):
+            raise fault(f"a SQL table takes no `{option}`. Do that in its query.", option)
+
     @model_validator(mode="after")
     def _check_with_source(self) -> Self:
+        if isinstance(self.source, StreamConfig):
+            self._check_stream(self.source)
         if not isinstance(self.source, FilesConfig):
             return self
         if self.source.latest and self.write != "replace":

@@ -39,7 +39,13 @@ MAX_LINE = 1_000
 
 _log = logging.getLogger(__name__)
 _Kind = Literal["error", "problem", "hold", "quarantine"]
-_DONE = {"add": "loaded", "replace": "replaced", "move": "moved", "remove": "removed"}
+_DONE = {
+    "read": "read",
+    "add": "loaded",
+    "replace": "replaced",
+    "move": "moved",
+    "remove": "removed",
+}
 # Chat services find mentions and links even in plain text. These show it as it is.
 _VERBATIM_SERVICES = ("NotifyEmail", "NotifyJSON", "NotifyXML", "NotifyForm")
 _INSIDE_MARKUP = re.compile(r"(?<=@)|(?<=<)(?=[!#@/\w])|(?<=\])(?=\()")
@@ -290,8 +296,10 @@ def _digest_messages(watches: Sequence[Watch]) -> list[_Message]:
 
 
 def _totals(steps: Sequence[Step]) -> str:
-    files = sum(step.action != "remove" for step in steps)
+    files = sum(step.action not in ("remove", "read") for step in steps)
     rows = sum(step.rows or 0 for step in steps)
+    if all(step.action == "read" for step in steps):
+        return f"{counted(rows, 'row')} loaded{_losses(steps)}"
     return f"{counted(files, 'file')} loaded, {counted(rows, 'row')}{_losses(steps)}"
 
 

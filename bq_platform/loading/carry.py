@@ -37,7 +37,8 @@ def carry(job: Job, stored: Stored, units: Sequence[Entry], schema: Schema, into
                 carried[destination.name] = _converted(values, source, destination, job.table)
                 grown[destination.name.lower()] = destination
         for column, config in job.table.columns.items():
-            needed = config.required and config.mask != "drop"
+            # A stream's deletions have nothing but their key.
+            needed = config.required and config.mask != "drop" and not job.is_stream
             if needed and (column not in carried or carried[column].null_count):
                 raise BadDataError(f"column {column} is required, but it is empty in some of them.")
         into.append(pa.table(carried | {name: rows.column(name) for name in PROVENANCE_NAMES}))

@@ -7,7 +7,9 @@ from bq_platform.config.names import TableName
 from bq_platform.errors import BadDataError, ReadError, counted
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import Hold
-from bq_platform.sources.base import Window
+from bq_platform.schema.columns import by_name
+from bq_platform.sources.base import Source, Window
+from bq_platform.sources.stream import Census, Read, Stream
 from bq_platform.warehouse.base import Stored, Warehouse
 
 _NOT_LOADED = "the table is not ready. Run `bqp sync`."
@@ -21,7 +23,10 @@ class Check:
 
 
 def verify(job: Job) -> list[Check]:
-    checks = [matches_source(job), row_counts(job.name, job.warehouse)]
+    checks = [
+        (matches_stream if job.is_stream else matches_source)(job),
+        row_counts(job.name, job.warehouse),
+    ]
     if job.table.key:
         checks.append(unique_key(job.name, job.warehouse))
     return checks
@@ -29,6 +34,7 @@ def verify(job: Job) -> list[Check]:
 
 def matches_source(job: Job) -> Check:
     """Nothing is pending or held, and each unit has as many records as were accounted for."""
+    assert isinstance(job.source, Source)
     survey = job.survey(Options())
     plan = survey.plan
     faults = [*(str(Hold(e.source, e.reason)) for e in plan.held), *plan.problems]
@@ -50,6 +56,43 @@ def matches_source(job: Job) -> Check:
                 "Run `bqp sync --reload`."
             )
     return Check("matches_source", faults, {"source_rows": records})
+
+
+def matches_stream(job: Job) -> Check:
+    """The table has as many records as the source says, and the same ones where it can tell."""
+    assert isinstance(job.source, Stream)
+    stored, stream = job.warehouse.stored(job.name), job.source
+    if stored.head is None or stored.unfinished:
+        return Check("matches_source", [_NOT_LOADED], {"source_rows": 0})
+    census = stream.census() or _read_census(job, stream)
+    rows = job.warehouse.fetch(job.warehouse.sql.count(job.name), job.name)[0][0]
+    faults = [str(Hold(entry.source, entry.reason)) for entry in stored.ledger.held]
+    if census.count != rows and not job.transform:
+        faults.append(f"the source has {counted(census.count, 'record')}, and the table {rows:,}.")
+    if census.keys is not None and job.dedupe and not job.transform:
+        columns = tuple(by_name(stored.head.columns)[name.lower()] for name in job.dedupe.key)
+        found = job.warehouse.fetch(job.warehouse.sql.select(job.name, columns, "TRUE"), job.name)
+        ours, theirs = ({", ".join(map(str, key)) for key in keys} for keys in (found, census.keys))
+        for keys, lacking in ((theirs - ours, "table"), (ours - theirs, "source")):
+            if keys and not set(map(str.lower, job.table.masked)) & set(by_name(columns)):
+                faults.append(
+                    f"the {lacking} lacks {counted(len(keys), 'key')}, such as {min(keys)}."
+                )
+    faults = [f"{fault} Run `bqp sync`, with --reload if that is not enough." for fault in faults]
+    return Check("matches_source", faults, {"source_rows": census.count, "table_rows": rows})
+
+
+def _read_census(job: Job, stream: Stream) -> Census:
+    """For a source that cannot count itself: read it all, and count its keys."""
+    from bq_platform.loading import stream_rows
+    from bq_platform.schema.conform import Conformer
+
+    conform, count, keys = Conformer(job.table), 0, set()
+    for page in stream.pages(Read({}, None, (), set)):
+        count += len(page.records)
+        if job.dedupe and len(page.records):
+            keys.update(stream_rows.conformed(job, conform, [page], 0).keys(job.dedupe.key))
+    return Census(len(keys), keys) if job.dedupe else Census(count)
 
 
 def row_counts(name: TableName, warehouse: Warehouse, days: Window = Window()) -> Check:
@@ -96,7 +139,9 @@ def unique_key(name: TableName, warehouse: Warehouse) -> Check:
             f"{name} has {counted(rows, 'row')} for {counted(keys, 'key')}, and {raw} has "
             f"{counted(raw_keys, 'key')}. Drop {name}, and the next sync makes it again."
         )
-        faults = [] if keys == rows == raw_keys else [fault]
+        # The raw table still has the keys that a stream has deleted.
+        has_all = keys == raw_keys or (stored.head.dedupe.of_stream and keys < raw_keys)
+        faults = [] if keys == rows and has_all else [fault]
         return Check("unique_key", faults, {"keys": raw_keys, "rows": rows})
 
     return _between_commits(name, warehouse, check)

@@ -1,7 +1,7 @@
 """A project on one of its targets: which warehouse each table is in, and under which name."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +11,17 @@ from bq_platform.config.table import TableOptions
 from bq_platform.config.targets import BigQueryTarget, TargetConfig
 from bq_platform.credentials import google_credentials
 from bq_platform.errors import ConfigError
+from bq_platform.loading.graph import Graph
 from bq_platform.loading.job import Job
+from bq_platform.loading.sql_job import SqlJob, Upstream
 from bq_platform.sources import open_source
 from bq_platform.warehouse.base import Warehouse, owned_names
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from google.auth.credentials import Credentials
+
+    from bq_platform.sql.script import Reference
 
 
 class Deployment:
@@ -42,6 +47,58 @@ class Deployment:
         source = open_source(table, self.project)
         return Job(self.place(name, table), table, source, self.warehouse(table), self.project.root)
 
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.project)
+
+    def sql_job(self, name: TableName) -> SqlJob:
+        table, definition = (
+            self.graph.options(name, self.project.table(name)),
+            self.graph.definitions[name],
+        )
+        warehouse, upstream = self.warehouse(table), {}
+        for reference in definition.script.references:
+            owner = self.graph.owner(reference)
+            place, theirs = self.locate(owner) if owner else (None, warehouse)
+            upstream[reference] = Upstream(self.resolve(reference), theirs, place)
+        return SqlJob(self.place(name, table), table, definition, warehouse, upstream)
+
+    def query(self, googlesql: str, about: TableName | None = None) -> "pa.Table":
+        """Run a user's SQL, in which declared tables have the names of `platform.yaml`."""
+        from bq_platform.sql.script import Script
+
+        warehouse = self.locate(about)[1] if about else self.warehouse()
+        try:
+            googlesql = Script.parse(googlesql).render(self.resolve, {})
+        except ConfigError:
+            # BigQuery knows more than our parser, but a test run must not reach real tables.
+            if self._test or not isinstance(self.target, BigQueryTarget):
+                raise
+        return warehouse.query(googlesql)
+
+    def resolve(self, reference: "Reference") -> "Reference":
+        """Where a table that a query names is on this target."""
+        is_remote, owner = isinstance(self.target, BigQueryTarget), self.graph.owner(reference)
+        if owner is None:
+            if not is_remote and self.graph.namesake(reference.name):
+                raise ConfigError(f"{reference} is another project's table, which DuckDB lacks.")
+            project = reference.project or getattr(self.target, "project", None)
+            is_view = "INFORMATION_SCHEMA" in str(reference).upper()
+            return (
+                reference if is_view else reference._replace(project=project if is_remote else None)
+            )
+        options = self.project.placement(owner)
+        place, own = self.place(owner, options), reference.name.table
+        if reference.name == owner.rejects:
+            name = place.rejects
+        else:
+            stem, new = (
+                n.shard_prefix[:-1] if owner.is_sharded else n.table for n in (owner, place)
+            )
+            name = TableName(place.dataset, new + own.removeprefix(stem))
+        project = options.project or getattr(self.target, "project", None)
+        return reference._replace(project=project if is_remote else None, name=name)
+
     def locate(self, name: TableName) -> tuple[TableName, Warehouse]:
         """A table's name and warehouse, without touching its source or its secrets."""
         table = self.project.placement(name) if name in self.project.declared else None
@@ -55,6 +112,8 @@ class Deployment:
             place = TableName.parse(f"{dataset}.{(table and table.test_table) or name.table}")
         except ValueError as error:
             raise ConfigError(f"`test_dataset` and `test_table`: {error}") from None
+        if place.is_sharded != name.is_sharded:
+            raise ConfigError("`test_table` must end in _YYYYMMDD if, and only if, the table does.")
         real = {
             str(own).lower() for one in (name, *self.project.declared) for own in owned_names(one)
         }

@@ -9,16 +9,34 @@ from msgspec.structs import replace
 
 from bq_platform.config import types
 from bq_platform.errors import BadDataError, ConfigError, counted, nearest
-from bq_platform.ledger import FORMAT_VERSION, Entry, Head, unit_id
+from bq_platform.ledger import (
+    ALL_DAYS,
+    FORMAT_VERSION,
+    Entry,
+    Head,
+    Span,
+    day_unit_id,
+    hull,
+    unit_id,
+)
 from bq_platform.loading.job import Job
 from bq_platform.loading.report import Step
-from bq_platform.schema.columns import Column, Schema, by_name, declared_schema, merge, only_adds
+from bq_platform.schema.columns import (
+    VERSIONING,
+    Column,
+    Schema,
+    by_name,
+    declared_schema,
+    merge,
+    only_adds,
+)
 from bq_platform.sources.base import Change, Window
 from bq_platform.warehouse.base import Commit, Stored
 
 if TYPE_CHECKING:
     from bq_platform.loading.reading import Outcome
     from bq_platform.loading.spool import Spool
+    from bq_platform.loading.stream_rows import Rows
 
 # In one commit, unless it is a rewrite. A BigQuery statement may change 4,000 partitions.
 MAX_UNITS = 10_000
@@ -48,12 +66,21 @@ class Draft:
         self._written: dict[str, Entry] = {}
         self._forgotten = set() if self._before else set(stored.ledger.entries)
         self._days: set[date] = set()
+        self._spans: list[Span] = []
+        self._numbered = self._before.rows_numbered if self._before else 0
+        self.state = self._before.state if self._before else {}
+        self.last_read = self._before.last_read if self._before else ""
         self.steps: list[Step] = []
 
     @property
     def is_empty(self) -> bool:
-        same_columns = self._before is not None and self._before.columns == self._schema
-        return same_columns and not (self._written or self._forgotten or self._rewrite)
+        before, now = self._before, (self._schema, self.state, self.last_read)
+        is_same = before is not None and (before.columns, before.state, before.last_read) == now
+        return is_same and not (self._written or self._forgotten or self._rewrite)
+
+    @property
+    def schema(self) -> Schema:
+        return self._schema
 
     @property
     def is_full(self) -> bool:
@@ -72,7 +99,7 @@ class Draft:
         """Raises `BadDataError`, and stays as it was, if the unit does not fit the table."""
         assert change.read
         if outcome.schema not in self._known_schemas:
-            self._grow(outcome, change)
+            self._grow(outcome.schema, outcome.rows, change.removes)
         unit = replace(
             change.read,
             unit_id=self._issue(change.read),
@@ -81,13 +108,14 @@ class Draft:
             records=outcome.records,
             rows=outcome.loaded,
             rejected=outcome.rejected,
+            span=outcome.span,
         )
         rows, rejects = self._spools()
         rows.absorb(outcome.rows, unit)
         rejects.absorb(outcome.rejects, unit)
         self._settle(change)
         self._written[unit.unit_id] = unit
-        self._days.add(unit.day)
+        self._touch(unit)
         gone = sum(entry.rows for entry in change.removes)
         self.steps.append(
             Step(
@@ -100,6 +128,40 @@ class Draft:
                 outcome.first_reject,
             )
         )
+
+    def extend(self, rows: "Rows", label: str, deletes: bool = False) -> None:
+        """Add a stream's rows to the units of their days."""
+        from bq_platform.loading import staging, stream_rows
+        from bq_platform.loading.spool import Spool
+
+        count, today = rows.table.num_rows, self._job.table.partition(date.max)
+        if not count and not rows.rejects:
+            return
+        table, days = stream_rows.with_provenance(self._job, rows, label, self._numbered)
+        own = Spool(_MEMORY_BYTES)
+        own.append(table)
+        if rows.schema not in self._known_schemas:
+            self._grow(rows.schema, own, ())
+        spool, rejects = self._spools()
+        spool.absorb(own, None)
+        self._numbered += count
+        for day, added in days.items():
+            self._add_to_day(day, label, added, 0)
+        self._spans += filter(None, [staging.span_of(rows.table)])
+        first_reject = rows.rejects[0].describe("record") if rows.rejects else ""
+        if rows.rejects:
+            unit = self._add_to_day(today, label, 0, len(rows.rejects))
+            rejects.append(staging.rejects_table(rows.rejects), unit)
+        added, gone = (0, count) if deletes else (count, 0)
+        self.steps.append(Step("read", label, today, added, gone, len(rows.rejects), first_reject))
+
+    def _add_to_day(self, day: date, label: str, rows: int, rejected: int) -> Entry:
+        id_ = day_unit_id(day)
+        unit = self._written.get(id_) or (None if id_ in self._removed else self._entries.get(id_))
+        unit = unit or Entry("loaded", id_, label, day, 0, id_)
+        self._written[id_] = replace(unit, rows=unit.rows + rows, rejected=unit.rejected + rejected)
+        self._touch(unit)
+        return unit
 
     def hold(self, hold: Entry, former: Entry | None) -> None:
         if former and replace(former, unit_id="") == hold:
@@ -129,6 +191,8 @@ class Draft:
         """Returns the table as it then stands."""
         job, now = self._job, datetime.now(UTC)
         head = self._head(now, announced)
+        if job.name.is_sharded:
+            self._stored.check_ours([job.name.shard(day) for day in self._days])
         rows = rejects = None
         bounds = {}
         if self._rows or self._rejects:
@@ -163,6 +227,9 @@ class Draft:
         for day in self._days:
             if announced is None or day not in announced:
                 unannounced[day] = self._stored.ledger.version + 1
+        version, changes = self._stored.ledger.version + 1, before.changes if before else ()
+        if before and (self._rewrite or self._spans):
+            changes = before.with_change(version, ALL_DAYS if self._rewrite else hull(self._spans))
         return Head(
             FORMAT_VERSION,
             columns=self._with_dedupe_columns(),
@@ -171,7 +238,12 @@ class Draft:
             has_rejects=job.has_rejects(self._stored),
             settings=self._settings,
             units_issued=self._issued,
+            state=self.state,
+            last_read=self.last_read,
+            rows_numbered=self._numbered,
             loaded_at=now if self.steps else before.loaded_at if before else None,
+            created_at=before.created_at if before else now,
+            changes=changes,
             unannounced=unannounced,
         )
 
@@ -188,25 +260,26 @@ class Draft:
                 f"`key` or `keep` names '{absent[0]}', which the table does not have. "
                 f"{nearest(absent[0], [column.name for column in self._schema])}"
             )
-        return (*self._schema, *(Column(name, str(types.UNTYPED)) for name in absent))
+        schema = (*self._schema, *(Column(name, str(types.UNTYPED)) for name in absent))
+        return merge(schema, VERSIONING) if self._job.dedupe and self._job.is_stream else schema
 
-    def _grow(self, outcome: "Outcome", change: Change) -> None:
+    def _grow(self, incoming: Schema, rows: "Spool", leaving: Iterable[Entry]) -> None:
         from bq_platform.loading.reading import check_fits
 
-        schema = merge(self._schema, outcome.schema)
+        schema = merge(self._schema, incoming)
         if problem := self._job.table.dedupe_problem({c.name: c.type for c in schema}):
             raise BadDataError(problem[1])
         merged = by_name(schema)
-        if all(merged[column.name.lower()].type == column.type for column in outcome.schema):
-            known = {outcome.schema}
+        if all(merged[column.name.lower()].type == column.type for column in incoming):
+            known = {incoming}
         else:
             known = set()
-            check_fits(outcome.rows, schema)
+            check_fits(rows, schema)
         if not only_adds(self._schema, schema):
             try:
                 check_fits(self._spools()[0], schema)
                 if not self._rewrite:
-                    schema = self._carry(self._remaining(change.removes), schema)
+                    schema = self._carry(self._remaining(leaving), schema)
                     # Later changes could no longer take out a unit that has been carried.
                     self._rewrite = self._is_final = True
             except BadDataError as error:
@@ -254,7 +327,11 @@ class Draft:
             self._removed[unit.unit_id] = unit
             self._written.pop(unit.unit_id, None)
             self._forgotten.add(unit.unit_id)
-            self._days.add(unit.day)
+            self._touch(unit)
+
+    def _touch(self, unit: Entry) -> None:
+        self._days.add(unit.day)
+        self._spans += filter(None, [(unit.day, unit.day), unit.span])
 
     def _issue(self, unit: Entry) -> str:
         self._issued += 1

@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
-
-import msgspec
 
 from bq_platform.config.names import TableName
 from bq_platform.config.table import TableConfig
-from bq_platform.ledger import Dedupe, Entry, Layout
-from bq_platform.loading.user_code import UserFunction
+from bq_platform.ledger import Dedupe, Entry, Layout, digest
 from bq_platform.schema.columns import mask_key_id
-from bq_platform.sources.base import Plan, Request, Source, Window
+from bq_platform.sources.base import Change, Plan, Request, Source, Window
+from bq_platform.sources.stream import Stream
+from bq_platform.user_code import UserFunction
 from bq_platform.warehouse.base import Stored, Warehouse
 
 
@@ -41,7 +39,7 @@ class Survey:
 class Job:
     name: TableName
     table: TableConfig
-    source: Source
+    source: Source | Stream
     warehouse: Warehouse
     root: Path
 
@@ -55,10 +53,25 @@ class Job:
         table = self.table
         as_table = table.materialize == "table"
         return (
-            Dedupe(table.key, table.keep.column, not table.keep.min, as_table)
+            Dedupe(table.key, table.keep.column, not table.keep.min, as_table, self.is_stream)
             if table.key
             else None
         )
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether the source replaces the whole table, and not one shard at a time."""
+        if self.is_stream and not self.table.key:
+            return True
+        return self.table.write == "replace" and not self.name.is_sharded
+
+    @property
+    def is_stream(self) -> bool:
+        return isinstance(self.source, Stream)
+
+    @property
+    def max_records(self) -> int | None:
+        return getattr(getattr(self.table, "source", None), "max_records", None)
 
     @property
     def layout(self) -> Layout:
@@ -76,7 +89,7 @@ class Job:
             for name, column in table.columns.items()
         }
         hashes = any(column.mask == "hash" for column in table.columns.values())
-        return _digest(
+        return digest(
             columns,
             table.new_columns if columns else None,
             mask_key_id(table) if hashes else None,
@@ -87,7 +100,7 @@ class Job:
     @cached_property
     def hold_settings(self) -> str:
         """Likewise, for everything that decides whether a unit is held."""
-        return _digest(self.settings, self.table.on_bad_row, self.table.dedupe_columns)
+        return digest(self.settings, self.table.on_bad_row, self.table.dedupe_columns)
 
     def window(self, first: date | None, last: date | None) -> Window:
         """Source days for a range of partitions. The outermost take in the days beyond them."""
@@ -106,7 +119,9 @@ class Job:
     def needs_reshaping(self, stored: Stored) -> bool:
         """Whether the warehouse lacks an object that is called for, or has it in another form."""
         head, has_rejects = stored.head, self.has_rejects(stored)
-        needed = [self.name, self.name.rows(bool(self.dedupe))] + [self.name.rejects] * has_rejects
+        needed = [self.name.rows(bool(self.dedupe))] + [self.name] * bool(self.dedupe)
+        needed += [self.name.rejects] * has_rejects
+        stored.check_built(False)
         stored.check_ours(needed)
         return (
             head is None
@@ -121,13 +136,17 @@ class Job:
         head = stored.head
         reshape = self.needs_reshaping(stored)
         entries = list(stored.ledger.entries.values()) if head else []
+        if isinstance(self.source, Stream):  # only reading it tells whether it has anything new
+            today, label = self.table.partition(date.max), self.source.label
+            read = Change("read", label, Entry("loaded", label, label, today, 0))
+            return Survey(stored, entries, Plan([read], stored.ledger.held), False, reshape)
         lost_rejects = self.name.rejects not in stored.objects and any(e.rejected for e in entries)
         rebuild = head is not None and (
             head.settings != self.settings
             or lost_rejects
             or (options.reload and options.window == Window())
         )
-        is_snapshot = self.table.write == "replace"
+        is_snapshot = self.is_snapshot
         request = Request(
             self.settings,
             self.hold_settings,
@@ -136,13 +155,10 @@ class Job:
             reload=options.reload or lost_rejects or (rebuild and not is_snapshot),
             allow_deletes=options.allow_deletes,
             glance=options.glance,
+            by_day=self.name.is_sharded,
         )
         plan = self.source.plan(entries, request)
         return Survey(stored, entries, plan, rebuild and not is_snapshot, reshape)
 
 
 _NOT_SETTINGS = {"type", "description"}
-
-
-def _digest(*parts: object) -> str:
-    return sha256(msgspec.json.encode(parts)).hexdigest()[:12]

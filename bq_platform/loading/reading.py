@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 
 from bq_platform.errors import BadDataError, ReadError, counted
-from bq_platform.ledger import Entry
+from bq_platform.ledger import Entry, Span, hull
 from bq_platform.loading import staging
 from bq_platform.loading.job import Job
 from bq_platform.loading.spool import Spool
 from bq_platform.schema.batch import Batch
 from bq_platform.schema.columns import Schema, merge
 from bq_platform.schema.conform import Conformer, align
+from bq_platform.sources.base import Source
 
 _UNIT_MEMORY_BYTES = 16 << 20
 _MAX_THREADS = 4
@@ -37,6 +38,7 @@ class Outcome:
     loaded: int = 0
     rejected: int = 0
     first_reject: str = ""
+    span: Span | None = None
     error: BadDataError | ReadError | None = None
 
     def close(self) -> None:
@@ -81,6 +83,7 @@ def _groups(units: Sequence[Entry]) -> list[list[Entry]]:
 
 
 def _read_group(job: Job, conform: Conformer, units: list[Entry]) -> list[Outcome]:
+    assert isinstance(job.source, Source)
     outcomes = [Outcome(unit.checksum) for unit in units]
     waiting: list[tuple[Outcome, Batch]] = []
     for unit, outcome in zip(units, outcomes, strict=True):
@@ -113,9 +116,10 @@ def _conform_together(conform: Conformer, units: list[tuple[Outcome, Batch]]) ->
         return False
     if result.rejects or result.absent:
         return False
+    span = staging.span_of(result.rows)
     start, row_size = 0, result.rows.get_total_buffer_size() // max(result.rows.num_rows, 1)
     for outcome, batch in units:
-        outcome.schema, outcome.loaded = result.schema, batch.records
+        outcome.schema, outcome.loaded, outcome.span = result.schema, batch.records, span
         outcome.rows.append(result.rows.slice(start, batch.records), size=row_size * batch.records)
         start += batch.records
     assert start == result.rows.num_rows, "every row is accounted for"
@@ -158,6 +162,8 @@ def _conform_all(job: Job, conform: Conformer, batches: Iterator[Batch], outcome
         widened |= outcome.schema not in ((), result.schema)
         outcome.schema = merge(outcome.schema or result.schema, result.schema)
         outcome.rows.append(result.rows)
+        if span := staging.span_of(result.rows):
+            outcome.span = hull([span, outcome.span or span])
         outcome.loaded += result.rows.num_rows
         outcome.rejected += len(result.rejects)
     if absent and outcome.loaded:

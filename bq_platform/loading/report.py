@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from bq_platform.config.names import TableName
 from bq_platform.errors import counted
 
 _HTTP_ERROR = re.compile(r"\(?[45]\d\d[):,.]?")
@@ -26,7 +27,7 @@ def gist(failure: str) -> str:
 class Step:
     """A change that was committed, or that a plan foresees."""
 
-    action: str  # add, replace, move or remove
+    action: str  # add, replace, move or remove; or build, for a SQL table
     source: str
     day: date
     rows: int | None = None  # unknown until the unit is read
@@ -72,7 +73,7 @@ class TableReport:
         return sum(step.rejected for step in self.steps)
 
     def rejects(self, step: Step) -> str:
-        place = f"{self.written_to or self.table}_rejects"
+        place = TableName.parse(self.written_to or self.table).rejects
         return f"{step.source}: {counted(step.rejected, 'row')} went to {place}."
 
     @property

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from bq_platform.config import types
 from bq_platform.config.names import PROVENANCE_NAMES
-from bq_platform.ledger import Entry, Head
+from bq_platform.ledger import Entry, Head, Span
 from bq_platform.loading.spool import Spool
 from bq_platform.schema import arrays
 from bq_platform.schema.batch import BadRow
@@ -98,3 +98,16 @@ def key_bounds(spool: Spool, head: Head) -> dict[str, tuple[Any, Any]]:
             column = table.column(name)
             values += [None] if column.null_count else pc.min_max(column).as_py().values()
     return {name: (min(values), max(values)) for name, values in seen.items() if None not in values}
+
+
+def span_of(table: pa.Table) -> Span | None:
+    """The days that any of the rows' dates and times fall on, in any time zone."""
+    days = []
+    for column in table.columns:
+        if column.type == pa.date32() or pa.types.is_timestamp(column.type):
+            per_day = 1 if column.type == pa.date32() else 86_400_000_000
+            margin = bool(getattr(column.type, "tz", None))
+            least, most = (bound.value for bound in pc.min_max(column).values())
+            days += [] if least is None else [least // per_day - margin, most // per_day + margin]
+    ordinals = [max(1, min(day + _EPOCH.toordinal(), date.max.toordinal())) for day in days]
+    return (date.fromordinal(min(ordinals)), date.fromordinal(max(ordinals))) if days else None

@@ -16,6 +16,8 @@ class Status:
     raw_rows: int = 0
     rejected_rows: int = 0
     files: int = 0
+    is_stream: bool = False
+    is_built: bool = False  # by SQL
     loaded_at: datetime | None = None
     held: list[Hold] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # files that are gone, while their rows stay
@@ -31,13 +33,16 @@ def status(name: TableName, warehouse: Warehouse) -> Status:
     for unit in units:
         if unit.state != "superseded" and unit.checksum and unit.records:
             by_content[unit.checksum].append(unit.source)
-    is_there = name in stored.objects and not stored.unfinished
+    counted = name.rows(keyed=False)
+    is_there = counted in stored.objects and not stored.unfinished
     return Status(
         str(name),
-        rows=warehouse.fetch(warehouse.sql.count(name), name)[0][0] if is_there else None,
+        rows=warehouse.fetch(warehouse.sql.count(counted), name)[0][0] if is_there else None,
         raw_rows=sum(unit.rows for unit in units),
         rejected_rows=sum(unit.rejected for unit in units),
         files=sum(unit.state != "superseded" for unit in units),
+        is_stream=bool(stored.head.rows_numbered),
+        is_built=bool(stored.head.built),
         loaded_at=stored.head.loaded_at,
         held=sorted((Hold(e.source, e.reason) for e in stored.ledger.held), key=lambda h: h.source),
         missing=sorted(unit.source for unit in units if unit.state == "missing"),

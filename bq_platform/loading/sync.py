@@ -3,16 +3,18 @@
 import os
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 
+from bq_platform.config.names import TableName
 from bq_platform.config.project import Project
 from bq_platform.errors import ConfigError, PlatformError
-from bq_platform.loading.alerts import Alerts
+from bq_platform.loading.alerts import Alerts, Watch
 from bq_platform.loading.deployment import Deployment
-from bq_platform.loading.job import Job, Options
+from bq_platform.loading.job import Options
 from bq_platform.loading.report import Hold, Step, SyncReport, TableReport
 from bq_platform.loading.table_sync import Progress, sync_table
+from bq_platform.sources.base import Window
 
 
 def sync(
@@ -29,7 +31,7 @@ def sync(
     progress: Progress | None = None,
     on_table: Callable[[TableReport], None] | None = None,
 ) -> SyncReport:
-    """Load what is pending into the named tables, or into all of them.
+    """Load what is pending into the named tables (default: all), then rebuild what depends on it.
 
     Raises `ConfigError` if the project cannot be read. A table's own failure does not stop the
     others: it is in the report, so check `report.ok`. `dry_run` only reports the plan.
@@ -40,42 +42,79 @@ def sync(
         raise ConfigError(f"the first day, {first}, is after the last, {last}. Swap them.")
     names = loaded.select(tables)
     target = loaded.target_name(target)
-    options = Options(reload=reload, allow_deletes=allow_deletes)
     report = SyncReport()
     with Alerts(loaded, target, muted=test or dry_run) as alerts:
         with alerts.watch(TableReport(f"target {target}")):
             deployment = Deployment(loaded, target, test)
-        for name in names:
-            table_report = TableReport(str(name))
-            started = time.monotonic()
-            try:
-                with alerts.watch(table_report) as watch:
-                    job = deployment.job(name)
-                    table_report.written_to = str(job.name)
-                    watch.window = job.window(first, last)
-                    windowed = replace(options, window=watch.window)
-                    if dry_run:
-                        _foresee(job, windowed, table_report)
-                    else:
-                        sync_table(job, windowed, table_report, progress)
-            except PlatformError as error:
-                table_report.error, table_report.error_exit_code = str(error), error.exit_code
-            table_report.seconds = round(time.monotonic() - started, 3)
-            report.tables.append(table_report)
+            order = deployment.graph.with_descendants(names)
+        options = Options(reload=reload, allow_deletes=allow_deletes)
+        run = _Run(deployment, alerts, options, first, last, dry_run, progress)
+        for name in order:
+            report.tables.append(run.table(name))
             if on_table:
-                on_table(table_report)
+                on_table(report.tables[-1])
     return report
 
 
-def _foresee(job: Job, options: Options, report: TableReport) -> None:
-    plan = job.survey(options).plan
-    report.held = [Hold(entry.source, entry.reason) for entry in plan.held]
-    report.problems = plan.problems
-    for change in plan.changes:
-        if change.action != "note":
-            day = (change.read or change.removes[0]).day
-            removed = sum(entry.rows for entry in change.removes)
-            report.steps.append(Step(change.action, change.source, day, rows_removed=removed))
+@dataclass
+class _Run:
+    deployment: Deployment
+    alerts: Alerts
+    options: Options
+    first: date | None
+    last: date | None
+    dry_run: bool
+    progress: Progress | None
+    done: dict[TableName, TableReport] = field(default_factory=dict)
+
+    def table(self, name: TableName) -> TableReport:
+        graph, started = self.deployment.graph, time.monotonic()
+        report = self.done[name] = TableReport(str(name))
+        upstream = [self.done[parent] for parent in graph.parents[name] if parent in self.done]
+        try:
+            if failed := next((parent for parent in upstream if parent.error), None):
+                raise PlatformError(f"skipped, because {failed.table} failed.")
+            with self.alerts.watch(report) as watch:
+                if name in graph.definitions:
+                    self._build(name, watch, upstream)
+                else:
+                    self._load(name, watch)
+        except PlatformError as error:
+            report.error, report.error_exit_code = str(error), error.exit_code
+        report.seconds = round(time.monotonic() - started, 3)
+        return report
+
+    def _load(self, name: TableName, watch: Watch) -> None:
+        job, report = self.deployment.job(name), watch.report
+        report.written_to = str(job.name)
+        watch.window = job.window(self.first, self.last)
+        options = replace(self.options, window=watch.window)
+        if not self.dry_run:
+            sync_table(job, options, report, self.progress)
+            return
+        plan = job.survey(options).plan
+        report.held = [Hold(entry.source, entry.reason) for entry in plan.held]
+        report.problems = plan.problems
+        for change in plan.changes:
+            if change.action != "note":
+                day = (change.read or change.removes[0]).day
+                removed = sum(entry.rows for entry in change.removes)
+                report.steps.append(Step(change.action, change.source, day, rows_removed=removed))
+
+    def _build(self, name: TableName, watch: Watch, upstream: list[TableReport]) -> None:
+        job, report = self.deployment.sql_job(name), watch.report
+        report.written_to, watch.in_digest = str(job.name), False
+        days = Window(self.first or date.min, self.last or date.max)
+        if not self.dry_run:
+            job.sync(report, None if days == Window() else days, self.options.reload)
+            return
+        reasons = [job.due().reason, *(f"{up.table} will change" for up in upstream if up.steps)]
+        reasons.append(
+            "it was asked for"
+            * (self.options.reload or (days != Window() and job.definition.is_incremental))
+        )
+        if reason := next(filter(None, reasons), None):
+            report.steps.append(Step("build", reason, job.table.partition(date.max)))
 
 
 def _day(value: date | str | None) -> date | None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import astuple
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -50,12 +51,16 @@ def _sync_until_won(
             continue
         attempt = _Attempt(job, survey, options, report, progress)
         try:
+            if job.is_stream:
+                from bq_platform.loading.stream_sync import StreamAttempt
+
+                return StreamAttempt(job, survey.stored, options, report).run()
             attempt.run()
         except StalePlanError:
             time.sleep(random.uniform(0, min(0.02 * 2**lost, 2)))
             continue
         if not attempt.met_unsettled or looked_again or options.reload:
-            return
+            return None
         looked_again = True  # a file that changed under us may be complete by now
     raise PlatformError("other runs kept committing to this table first. Sync again.")
 
@@ -77,7 +82,7 @@ class _Attempt:
         self._report = report
         self._progress = progress
         self._units = [change.read for change in survey.plan.changes if change.read]
-        self._is_snapshot = job.table.write == "replace" and bool(self._units)
+        self._is_snapshot = job.is_snapshot and bool(self._units)
         self._is_one_commit = self._is_snapshot or survey.rebuild
         # With nothing stored, types inferred from files that are long gone bind no one.
         is_blank = bool(self._units) and all(entry.state == "held" for entry in survey.entries)
@@ -94,11 +99,8 @@ class _Attempt:
         report.problems = list(plan.problems)
         try:
             with closing(self._outcomes()) as outcomes:
-                for change in plan.changes:
-                    if change.read:
-                        self._take(change, next(outcomes))
-                    else:
-                        self._draft.apply(change)
+                for _, group in groupby(plan.changes, lambda change: change.group or id(change)):
+                    self._take_group([(c, next(outcomes) if c.read else None) for c in group])
                     if self._draft.is_full and not self._is_one_commit:
                         self._commit()
             self._finish()
@@ -112,6 +114,20 @@ class _Attempt:
             if self._progress:
                 self._progress(str(self._job.name), done, len(self._units))
             yield outcome
+
+    def _take_group(self, group: "list[tuple[Change, Outcome | None]]") -> None:
+        has_error = any(outcome and outcome.error for _, outcome in group)
+        held = len(self._report.held)
+        for change, outcome in group:
+            if outcome and (outcome.error or not has_error):
+                self._take(change, outcome)
+            elif outcome:
+                outcome.close()
+            elif change.action == "note" or not has_error:
+                self._draft.apply(change)
+        if len(group) > 1 and not has_error and len(self._report.held) > held:
+            # Found only once others of its group were in the draft, which so must not commit.
+            raise BadDataError(str(self._report.held.pop()))
 
     def _take(self, change: Change, outcome: "Outcome") -> None:
         assert change.read

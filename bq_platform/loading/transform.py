@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 
 from bq_platform.errors import ReadError
-from bq_platform.loading.user_code import UserFunction
 from bq_platform.schema import arrays
 from bq_platform.schema.batch import Batch
 from bq_platform.schema.frames import from_frame, to_frame
+from bq_platform.user_code import UserFunction
 
 
 def transformed(batches: Iterable[Batch], user: UserFunction, masked: bool) -> Iterator[Batch]:

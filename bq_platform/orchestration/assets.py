@@ -10,6 +10,7 @@ from bq_platform.config import cadence
 from bq_platform.config.names import TableName
 from bq_platform.config.table import DeclaredTable
 from bq_platform.loading import checks
+from bq_platform.loading.declared_checks import meaning, run_check
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import Hold, TableReport
 from bq_platform.loading.table_sync import sync_table
@@ -36,11 +37,32 @@ def table_assets(name: TableName, table: DeclaredTable, kind: str) -> list[dg.As
     return assets
 
 
+def declared_checks(name: TableName, table: DeclaredTable) -> dg.AssetChecksDefinition:
+    key = asset_key(name)
+    specs = [dg.AssetCheckSpec(c.title, asset=key, description=meaning(c)) for c in table.checks]
+
+    @dg.multi_asset_check(
+        name=f"{identifier(name)}__checks",
+        specs=specs,
+        required_resource_keys={RESOURCE_KEY},
+        can_subset=True,
+    )
+    def declared(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        wanted = {check.name for check in context.selected_asset_check_keys}
+        with as_failure(name):
+            deployment = getattr(context.resources, RESOURCE_KEY).open()
+        for config in table.checks:
+            if config.title in wanted:
+                yield check_result(key, run_check(deployment, name, config))
+
+    return declared
+
+
 def identifier(name: TableName) -> str:
     return f"{name.dataset}__{name.table}"
 
 
-def _spec(name: TableName, kinds: set[str], description: str, **more: Any) -> dg.AssetSpec:
+def asset_spec(name: TableName, kinds: set[str], description: str, **more: Any) -> dg.AssetSpec:
     spec = dg.AssetSpec(
         asset_key(name), group_name=name.dataset, kinds=kinds, description=description, **more
     )
@@ -48,16 +70,16 @@ def _spec(name: TableName, kinds: set[str], description: str, **more: Any) -> dg
 
 
 def _rows_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDefinition:
-    own = name.rows(bool(table.key))
+    own = name.shown(bool(table.key))
     key = asset_key(own)
     description = table.source.summary
-    spec = _spec(
+    spec = asset_spec(
         own,
         {kind, table.source.type},
         description if table.key else table.description or description,
         metadata=metadata.described(own, (*declared_schema(table), *PROVENANCE)),
         partitions_def=partitions.daily(table),
-        freshness_policy=_freshness(table),
+        freshness_policy=freshness(table),
     )
 
     @dg.multi_asset(
@@ -89,7 +111,7 @@ def _rows_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDe
             report, window = load.report, load.window
         wanted = {check.name for check in context.selected_asset_check_keys}
         with as_failure(name):
-            place, warehouse = _manager(context).open().locate(name)
+            place, warehouse = manager_of(context).open().locate(name)
             if "row_counts" in wanted:
                 yield check_result(key, checks.row_counts(place, warehouse, window))
             if "held_files" in wanted:
@@ -106,13 +128,13 @@ def _dedupe_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.Assets
     keep = table.keep
     winner = f"one with the {'highest' if keep.max else 'lowest'} `{keep.column}`"
     rule = f"One row for each ({', '.join(table.key)}): the {winner if keep.column else 'newest'}."
-    spec = _spec(
+    spec = asset_spec(
         name,
         {kind, table.materialize},
         f"{table.description}\n\n{rule}" if table.description else rule,
         deps=[asset_key(raw)],
         metadata=metadata.described(name, (*declared_schema(table), *PROVENANCE), raw),
-        freshness_policy=_freshness(table),
+        freshness_policy=freshness(table),
     )
 
     @dg.multi_asset(
@@ -141,11 +163,11 @@ def _dedupe_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.Assets
 
 
 def _rejects_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDefinition:
-    spec = _spec(
+    spec = asset_spec(
         name.rejects,
         {kind, "table"},
         f"The rows that could not go into `{name}`, and why.",
-        deps=[asset_key(name.rows(bool(table.key)))],
+        deps=[asset_key(name.shown(bool(table.key)))],
         metadata=metadata.described(name.rejects, REJECTS),
     )
 
@@ -162,26 +184,26 @@ def _rejects_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.Asset
     return rejects
 
 
-def _manager(context: dg.AssetExecutionContext) -> WarehouseIOManager:
+def manager_of(context: dg.AssetExecutionContext) -> WarehouseIOManager:
     manager: WarehouseIOManager = getattr(context.resources, RESOURCE_KEY)
     return manager
 
 
 def _shaped(context: dg.AssetExecutionContext, name: TableName) -> Job:
     """A load keeps these objects current itself. This makes any that are missing or outdated."""
-    job = _manager(context).open().job(name)
+    job = manager_of(context).open().job(name)
     if job.needs_reshaping(job.warehouse.stored(job.name)):
-        with _manager(context).watching(name, context.log) as (_, watch):
+        with manager_of(context).watching(name, context.log) as (_, watch):
             watch.is_look = True
             sync_table(job, Options(NO_DAYS), watch.report)
     return job
 
 
-def _freshness(table: DeclaredTable) -> dg.FreshnessPolicy | None:
+def freshness(table: DeclaredTable) -> dg.FreshnessPolicy | None:
     """`every` says how often to look, not how often data comes, so a quiet day is allowed for."""
     if table.every is None:
         return None
-    period = cadence.interval(table.every) or partitions.longest_gap(table.every, table.timezone)
+    period = cadence.longest_gap(table.every)
     warn = period + timedelta(days=1)
     return dg.FreshnessPolicy.time_window(
         fail_window=warn + max(period, timedelta(days=1)), warn_window=warn

@@ -5,7 +5,8 @@ import os
 import dagster as dg
 
 from bq_platform.config.project import Project
-from bq_platform.orchestration.assets import table_assets
+from bq_platform.loading.graph import Graph
+from bq_platform.orchestration.assets import declared_checks, table_assets
 from bq_platform.orchestration.io_manager import RESOURCE_KEY, WarehouseIOManager
 from bq_platform.orchestration.sensors import table_sensor
 
@@ -15,15 +16,26 @@ def build_definitions(
 ) -> dg.Definitions:
     """Assets, checks and sensors for every declared table, and the IO manager as `warehouse`.
 
-    Reads `platform.yaml` and nothing else: no source, warehouse or secret is touched.
+    Reads `platform.yaml`, its SQL files and no more: no source, warehouse or secret.
     """
     loaded = Project.load(project)
     target = loaded.target_name(target)
-    kind = loaded.target_type(target)
-    tables = loaded.declared.items()
+    kind, graph = loaded.declared_target(target).type, Graph(loaded)
+    assets, sensors = [], []
+    for name, table in loaded.declared.items():
+        if name in graph.definitions:
+            from bq_platform.orchestration.sql_assets import sql_asset
+
+            assets.append(sql_asset(loaded, graph, name, kind))
+        else:
+            assets += table_assets(name, table, kind)
+        sensors.append(table_sensor(name, table, name in graph.definitions))
     return dg.Definitions(
-        assets=[asset for name, table in tables for asset in table_assets(name, table, kind)],
-        sensors=[table_sensor(name, table) for name, table in tables],
+        assets=assets,
+        asset_checks=[
+            declared_checks(n, table) for n, table in loaded.declared.items() if table.checks
+        ],
+        sensors=sensors,
         resources={
             RESOURCE_KEY: WarehouseIOManager(project_dir=str(loaded.root), target=target, test=test)
         },

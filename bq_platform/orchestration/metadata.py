@@ -35,14 +35,18 @@ def described(name: TableName, columns: Schema, copy_of: TableName | None = None
 
 def after_load(stored: Stored, report: TableReport) -> dict[str, Any]:
     assert stored.head
-    name = stored.name.rows(bool(stored.head.dedupe))
+    name = stored.name.shown(bool(stored.head.dedupe))
     return described(name, (*stored.head.columns, *PROVENANCE)) | {
         "dagster/row_count": sum(unit.rows for unit in stored.ledger.stored),
         "rows_added": report.rows_added,
         "rows_removed": report.rows_removed,
         "rows_rejected": report.rows_rejected,
-        **({"jobs": report.jobs, "bytes_billed": report.bytes_billed} if report.jobs else {}),
+        **costs(report),
     }
+
+
+def costs(report: TableReport) -> dict[str, int]:
+    return {"jobs": report.jobs, "bytes_billed": report.bytes_billed} if report.jobs else {}
 
 
 def check_result(key: dg.AssetKey, check: Check) -> dg.AssetCheckResult:

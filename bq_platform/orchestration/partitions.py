@@ -1,18 +1,17 @@
-"""Daily partitions and cron lines, as days and times."""
+"""Daily partitions, as days, and the tags of runs."""
 
 from collections import Counter
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
-from itertools import islice, pairwise
+from datetime import date, timedelta
 
 import dagster as dg
-from dagster._utils.schedules import cron_string_iterator
 
 from bq_platform.config.table import TableOptions
 from bq_platform.warehouse.base import Stored
 
 RANGE_START_TAG = "dagster/asset_partition_range_start"
 RANGE_END_TAG = "dagster/asset_partition_range_end"
+TABLE_TAG = "bqp/table"  # on a run that this table's sensor requested
 # The run loads whatever is pending, on any day.
 WHOLE_SOURCE_TAG = "bqp/whole_source"
 
@@ -44,15 +43,3 @@ def ranges(days: Iterable[date]) -> list[tuple[date, date]]:
 
 def range_tags(first: date, last: date) -> dict[str, str]:
     return {RANGE_START_TAG: first.isoformat(), RANGE_END_TAG: last.isoformat()}
-
-
-def next_tick(cron: str, zone: str, after: float) -> datetime:
-    return next(
-        tick for tick in cron_string_iterator(after, cron, zone) if tick.timestamp() > after
-    )
-
-
-def longest_gap(cron: str, zone: str) -> timedelta:
-    # From a fixed Friday, so that the answer is always the same and takes in a weekend.
-    ticks = islice(cron_string_iterator(1_704_412_800, cron, zone), 50)
-    return max(later - earlier for earlier, later in pairwise(ticks))

@@ -8,21 +8,18 @@ from bq_platform.config.project import Project
 from bq_platform.orchestration import partitions
 from bq_platform.orchestration.build import build_definitions
 from bq_platform.orchestration.home import prepare_home
-from bq_platform.orchestration.metadata import asset_key
 
 
 def materialize_project(project: Project, target: str) -> None:
     definitions = build_definitions(project.root, target=target)
-    assets = [a for a in definitions.assets or () if isinstance(a, dg.AssetsDefinition)]
+    assets = [*(definitions.assets or ()), *(definitions.asset_checks or ())]
+    # One run takes one set of partitions, which holds for a project whose tables share `start`.
+    table = next(iter(project.declared.values()))
     with dg.DagsterInstance.from_config(str(prepare_home(project.root))) as instance:
-        for name, table in project.declared.items():
-            dg.materialize(
-                assets,
-                selection=dg.AssetSelection.assets(
-                    asset_key(name.rows(bool(table.key)))
-                ).downstream(),
-                resources=definitions.resources,
-                instance=instance,
-                tags=partitions.range_tags(table.start, table.partition(date.max)),
-                run_config={"loggers": {"console": {"config": {"log_level": "ERROR"}}}},
-            )
+        dg.materialize(
+            [asset for asset in assets if isinstance(asset, dg.AssetsDefinition)],
+            resources=definitions.resources,
+            instance=instance,
+            tags=partitions.range_tags(table.start, table.partition(date.max)),
+            run_config={"loggers": {"console": {"config": {"log_level": "ERROR"}}}},
+        )

@@ -20,7 +20,14 @@ from bq_platform.loading.report import TableReport
 from bq_platform.loading.table_sync import sync_table
 from bq_platform.schema import arrays
 from bq_platform.schema.arrow_types import arrow_schema
-from bq_platform.schema.columns import PROVENANCE, REJECTS, Column, Schema, by_name
+from bq_platform.schema.columns import (
+    PROVENANCE,
+    REJECTS,
+    Column,
+    Schema,
+    by_name,
+    without_versioning,
+)
 from bq_platform.schema.conform import lossless
 from bq_platform.schema.frames import from_frame, to_frame
 from bq_platform.sources.base import Window
@@ -28,7 +35,7 @@ from bq_platform.sources.frames import Frame, FramesSource
 from bq_platform.warehouse.base import Stored
 
 PARTITION_COLUMN = "partition_expr"  # the name that Dagster's own IO managers use
-_TABLE_OPTIONS = set(TableConfig.model_fields) - {"description", "every", "start"}
+_TABLE_OPTIONS = set(TableConfig.model_fields) - {"description", "every", "start", "checks"}
 
 
 def store_value(
@@ -138,15 +145,24 @@ def load_value(context: dg.InputContext, name: TableName, deployment: Deployment
     else:
         table = _table_options(context.upstream_output, project)
         place, warehouse = deployment.place(owner, table), deployment.warehouse(table)
-    name = TableName(place.dataset, place.table + name.table.removeprefix(owner.table))
+    is_rejects = name == owner.rejects
+    name = place.rejects if is_rejects else place.rows(keyed=name != owner)
     stored = warehouse.stored(place)
     if stored.head is None:
         raise PlatformError("the table does not exist yet. Materialize it first.")
-    is_rejects = name == stored.name.rejects
     columns = _chosen_columns(context, REJECTS if is_rejects else stored.head.columns)
     declared = project.declared.get(owner)
     units = _partition_units(context, stored, declared) if context.has_asset_partitions else None
-    tables = [] if units == [] else list(warehouse.read(name, columns, units))
+    if stored.head.built:  # it has no units; its days are in its partition column
+        rows = pa.concat_tables(
+            [
+                arrow_schema(stored.head.columns).empty_table(),
+                *warehouse.read(name, stored.head.columns),
+            ]
+        )
+        tables = [_of_partitions(rows, stored, context, declared).select([c.name for c in columns])]
+    else:
+        tables = [] if units == [] else list(warehouse.read(name, columns, units))
     rows = pa.concat_tables([arrow_schema(columns).empty_table(), *tables])
     wanted = context.dagster_type.typing_type
     if wanted is pa.RecordBatchReader:
@@ -154,10 +170,22 @@ def load_value(context: dg.InputContext, name: TableName, deployment: Deployment
     return rows if wanted is pa.Table else to_frame(rows)
 
 
+def _of_partitions(
+    rows: pa.Table, stored: Stored, context: dg.InputContext, table: TableConfig | None
+) -> pa.Table:
+    if not (context.has_asset_partitions and stored.head and table):
+        return rows
+    moments = rows.column(stored.head.layout.partition_by)
+    if getattr(moments.type, "tz", None):
+        moments = pc.local_timestamp(moments.cast(pa.timestamp("us", table.timezone)))
+    days = moments.cast(pa.date32(), safe=False).cast(pa.string())
+    return rows.filter(pc.is_in(days, arrays.strings(context.asset_partition_keys)))
+
+
 def _chosen_columns(context: dg.InputContext, own: Schema) -> Schema:
     names = (context.definition_metadata or {}).get("columns")
     if not names:
-        return own
+        return without_versioning(own)
     known = by_name((*own, *PROVENANCE))
     for name in names:
         if name.lower() not in known:

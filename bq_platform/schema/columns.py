@@ -48,6 +48,13 @@ REJECTS: Schema = (
     *PROVENANCE[2:],
 )
 
+# A stream's keyed table has these too.
+VERSIONING: Schema = (
+    Column("_bqp_order", "INT64", description="The record's cursor, as a number"),
+    Column("_bqp_content", "INT64", description="A digest of the row"),
+    Column("_bqp_deleted", "BOOL", description="The key left the source here"),
+)
+
 _WIDER = (
     (types.INT64, types.NUMERIC, types.BIGNUMERIC, types.FLOAT64),
     (types.DATE, types.DATETIME),
@@ -72,6 +79,10 @@ def declared_schema(table: TableOptions) -> Schema:
         for name, column in table.columns.items()
         if column.mask != "drop"
     )
+
+
+def without_versioning(schema: Schema) -> Schema:
+    return tuple(column for column in schema if column not in VERSIONING)
 
 
 def by_name(schema: Iterable[Column]) -> dict[str, Column]:

@@ -48,6 +48,9 @@ def decode(document: str) -> Any:
 
 
 def batch(records: Sequence[Mapping[str, Any]], table: TableOptions, after: int = 0) -> Batch:
+    paths = [c.from_ for c in table.columns.values() if c.from_ and "." in c.from_]
+    if paths:
+        records = [_lifted(record, paths) for record in records]
     keys = list(dict.fromkeys(chain.from_iterable(records)))
     if len(keys) > MAX_COLUMNS:
         raise BadDataError(f"its records have {len(keys):,} keys; the limit is {MAX_COLUMNS:,}.")
@@ -58,6 +61,45 @@ def batch(records: Sequence[Mapping[str, Any]], table: TableOptions, after: int 
     if not keys:  # a table without columns still has a length
         rows = pa.Table.from_arrays([pa.nulls(len(records))], ["_"]).select([])
     return replace(numbered(rows, after), is_sparse=True)
+
+
+def _lifted(record: Mapping[str, Any], paths: Sequence[str]) -> Mapping[str, Any]:
+    """With the value at each dotted path moved to the top, where no copy escapes its mask."""
+    rest, lifted = record, {}
+    for path in paths:
+        if path not in record:
+            steps = path.split(".")
+            lifted[path] = dig(record, steps)
+            rest = _without(rest, steps) or {}
+    return {**rest, **lifted}
+
+
+def dig(value: Any, steps: Sequence[str]) -> Any:
+    for step in steps:
+        if isinstance(value, list) and step.isdecimal():
+            value = value[int(step)] if int(step) < len(value) else None
+        else:
+            value = value.get(step) if isinstance(value, Mapping) else None
+    return value
+
+
+def _without(value: Any, steps: Sequence[str]) -> Any:
+    """A copy without the path, and without any object that this leaves empty."""
+    if not steps:
+        return None
+    step, *deeper = steps
+    if isinstance(value, list):
+        return [
+            _without(item, deeper) if str(at) == step else item for at, item in enumerate(value)
+        ]
+    if not isinstance(value, Mapping) or step not in value:
+        return value
+    copy = dict(value)
+    if (inner := _without(copy[step], deeper)) is None:
+        del copy[step]
+    else:
+        copy[step] = inner
+    return copy or None
 
 
 def column(

@@ -1,18 +1,24 @@
 """Where rows come from. A source says what changed and reads it; it knows no warehouse."""
 
+from importlib import import_module
+
 from bq_platform.config.project import Project
-from bq_platform.config.rates import RatesConfig
-from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import DeclaredTable
 from bq_platform.sources.base import Source
+from bq_platform.sources.stream import Stream
+
+# By `type`. Each is called with the source's options, the table's, and the project.
+_CLASSES = {
+    "files": "files.source:FilesSource",
+    "rates": "rates.source:RatesSource",
+    "rest": "rest.source:RestStream",
+    "hubspot": "hubspot.source:HubSpotStream",
+    "python": "python:PythonStream",
+}
 
 
-def open_source(table: DeclaredTable, project: Project) -> Source:
-    if isinstance(table.source, RatesConfig):
-        from bq_platform.sources.rates.source import RatesSource
-
-        return RatesSource(table.source, table, project.root)
-    assert isinstance(table.source, FilesConfig)
-    from bq_platform.sources.files.source import FilesSource
-
-    return FilesSource(table.source, table, project)
+def open_source(table: DeclaredTable, project: Project) -> Source | Stream:
+    module, name = _CLASSES[table.source.type].split(":")
+    make = getattr(import_module(f"{__name__}.{module}"), name)
+    source: Source | Stream = make(table.source, table, project)
+    return source

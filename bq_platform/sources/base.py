@@ -33,18 +33,21 @@ class Request:
     allow_deletes: bool = False
     # Read no content, and count whatever may have changed as changed. For sensors.
     glance: bool = False
+    by_day: bool = False  # under `write: replace`, each day is a snapshot of its own
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
     """One step from what the ledger has to what the source has. It commits whole or not at all."""
 
-    action: Literal["add", "replace", "move", "remove", "note"]
+    action: Literal["add", "replace", "move", "remove", "note", "read"]
     source: str
     read: Entry | None = None  # the unit to load, as far as it is known before reading
     removes: Sequence[Entry] = ()  # these units' rows go
     amends: Sequence[Entry] = ()  # these entries are rewritten, and any rows stay
     clears: Entry | None = None  # a hold that ends, whether or not the new unit loads
+    # Neighbouring changes of one group take effect together, or none of them does.
+    group: object = None
 
     @property
     def days(self) -> set[date]:

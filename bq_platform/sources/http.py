@@ -289,7 +289,7 @@ class HttpClient:
         backoff = tenacity.wait_random_exponential(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
 
         def pause(state: tenacity.RetryCallState) -> float:
-            reply = state.outcome and state.outcome.result().reply
+            reply: Reply | None = state.outcome.result().reply if state.outcome else None
             asked = reply.retry_after if reply else 0
             if asked > self._max_wait:
                 raise HttpError(

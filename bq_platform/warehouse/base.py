@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import TYPE_CHECKING, Any, Literal
 
 from bq_platform.config.names import TableName
@@ -33,9 +34,19 @@ class Stored:
     def head(self) -> Head | None:
         """None if the table has no rows to build on: it is new, or was dropped by hand."""
         head = self.ledger.head
-        if head is None or self.objects.get(self.name.rows(bool(head.dedupe))) != "table":
+        if head is None:
             return None
-        return head
+        kind = "view" if head.built and head.built.as_view else "table"
+        return head if self.objects.get(self.name.rows(bool(head.dedupe))) == kind else None
+
+    def check_built(self, by_sql: bool) -> None:
+        """Turning loaded rows into a query's result would lose them."""
+        if self.head and bool(self.head.built) != by_sql:
+            made = ", ".join(str(name) for name, kind in self.objects.items() if kind != "foreign")
+            raise ConfigError(
+                f"the table was {'loaded from a source' if by_sql else 'built by SQL'} until now. "
+                f"Declare it under another name, or drop {made}."
+            )
 
     def check_ours(self, names: Sequence[TableName]) -> None:
         for name in (self.name.ledger, *names):
@@ -88,6 +99,25 @@ class Commit:
         return Ledger(before.version + 1, self.head, entries | {e.unit_id: e for e in self.written})
 
 
+@dataclass(frozen=True)
+class Build:
+    """A query's result, to become a table or a view, or to replace some of a table's days."""
+
+    before: Stored
+    head: Head
+    select: str  # GoogleSQL
+    bounds: tuple[date, date] | None  # the half-open range that the partition column must be in
+    replaces_all: bool
+
+    @property
+    def name(self) -> TableName:
+        return self.before.name
+
+    @property
+    def is_view(self) -> bool:
+        return bool(self.head.built and self.head.built.as_view)
+
+
 @dataclass
 class Usage:
     jobs: int = 0
@@ -98,6 +128,7 @@ class Warehouse(ABC):
     sql: Statements
     # A sync commits whenever it has gathered this much, so that a long one keeps its progress.
     commit_bytes: int
+    commit_seconds: float  # likewise, for a stream
 
     def __init__(self) -> None:
         self.usage = Usage()
@@ -113,9 +144,21 @@ class Warehouse(ABC):
         Raises `StalePlanError`, having changed nothing, if another commit came first.
         """
 
+    @abstractmethod
     def finish(self, name: TableName) -> Stored:
-        """Complete an `unfinished` commit. A warehouse whose DDL is transactional has none."""
-        return self.stored(name)
+        """Make an `unfinished` table's objects match its ledger."""
+
+    @abstractmethod
+    def describe(self, select: str) -> Schema:
+        """The columns of a GoogleSQL query, which is checked and not run."""
+
+    @abstractmethod
+    def build(self, build: Build) -> int | None:
+        """Returns the table's number of rows. Raises `StalePlanError` if another run came first."""
+
+    @abstractmethod
+    def state_of(self, project: str | None, name: TableName) -> str:
+        """Text that changes when a table that is not ours does. The name may end in *."""
 
     @abstractmethod
     def check_access(self, dataset: str) -> str:

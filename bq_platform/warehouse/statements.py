@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
+
 from bq_platform.config import types
 from bq_platform.config.names import TableName
 from bq_platform.ledger import UNIT_ID_TIME_WIDTH, Entry, Head
 from bq_platform.schema.columns import PROVENANCE, REJECTS, Column, Schema, by_name
 
 if TYPE_CHECKING:
-    from bq_platform.warehouse.base import Commit
+    from bq_platform.warehouse.base import Build, Commit
 
+FRESH = "_bqp_fresh"
 _TOUCHED = "_bqp_touched"
 
 
@@ -65,17 +68,35 @@ class Statements(ABC):
             order.append(f"{value} {'DESC' if head.dedupe.highest else 'ASC'} NULLS LAST")
         modified = f"SUBSTR(r._unit_id, 1, {UNIT_ID_TIME_WIDTH})"
         age = ("r._source_date", modified, "r._source", "r._unit_id", "r._source_row")
+        if head.dedupe.of_stream:
+            return ", ".join([*order, "r._bqp_order DESC NULLS LAST", "r._source_row DESC"])
         return ", ".join([*order, *(f"{part} DESC" for part in age)])
 
     def winners(self, rows: str, head: Head, where: str = "TRUE") -> str:
-        """One row for each key of the table `rows`."""
+        """One row for each key of the table `rows`, unless the key has been deleted."""
+        assert head.dedupe
+        alive = " AND r._bqp_deleted IS NOT TRUE" if head.dedupe.of_stream else ""
+        columns = self.names((*head.columns, *PROVENANCE), "r.")
+        return f"SELECT {columns} FROM {rows} AS r WHERE {where} QUALIFY {self._wins(head)}{alive}"
+
+    def current_versions(
+        self, rows: TableName, head: Head, among: Iterable[str | int] | None
+    ) -> str:
+        """Each key, then VERSIONING's digest, order and flag. `among` limits its first column."""
+        assert head.dedupe
+        key = [f"r.{self.quote(name)}" for name in head.dedupe.key]
+        values = (self.string(v) if isinstance(v, str) else str(v) for v in among or ())
+        where = "TRUE" if among is None else f"{key[0]} IN ({', '.join(values)})"
+        newest = self._wins(replace(head, dedupe=replace(head.dedupe, by=None)))
+        return (
+            f"SELECT {', '.join(key)}, r._bqp_content, COALESCE(r._bqp_order, 0), r._bqp_deleted "
+            f"FROM {self.table(rows)} AS r WHERE {where} QUALIFY {newest}"
+        )
+
+    def _wins(self, head: Head) -> str:
         assert head.dedupe
         key = ", ".join(f"r.{self.quote(name)}" for name in head.dedupe.key)
-        return (
-            f"SELECT {self.names((*head.columns, *PROVENANCE), 'r.')} FROM {rows} AS r "
-            f"WHERE {where} "
-            f"QUALIFY ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {self.newest_first(head)}) = 1"
-        )
+        return f"ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {self.newest_first(head)}) = 1"
 
     def row_changes(
         self,
@@ -140,6 +161,28 @@ class Statements(ABC):
             yield f"UPDATE {rejects} SET {self.quote('value')} = NULL WHERE TRUE"
         if staged.rejects:
             yield f"INSERT INTO {rejects} ({self.names(REJECTS)}) {staged.rejects}"
+
+    def fresh_days(self, build: "Build", select: str) -> Iterator[str]:
+        """Puts a query's result in `FRESH`. A row beyond its days would be doubled by the next."""
+        yield f"CREATE TEMP TABLE {FRESH} AS\n{select}\n"
+        if build.bounds:
+            fault = self.string(
+                f"the query returned rows whose {build.head.layout.partition_by} is not from "
+                "@start_date to @end_date. Filter them out, or mend `partition_by`"
+            )
+            outside = f"FROM {FRESH} AS r WHERE NOT COALESCE({self._in_bounds(build)}, FALSE)"
+            yield f"SELECT CASE WHEN COUNT(*) = 0 THEN 0 ELSE ERROR({fault}) END {outside}"
+
+    def replace_days(self, build: "Build") -> Iterator[str]:
+        table, columns = self.table(build.name), self.names(build.head.columns)
+        yield f"DELETE FROM {table} AS r WHERE {self._in_bounds(build)}"
+        yield f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {FRESH}"
+
+    def _in_bounds(self, build: "Build") -> str:
+        assert build.bounds and build.head.layout.partition_by
+        column = f"r.{self.quote(build.head.layout.partition_by)}"
+        start, end = map(self.literal, build.bounds)
+        return f"{column} >= {start} AND {column} < {end}"
 
     def of_units(self, units: Sequence[Entry], ids: str) -> str:
         """The constant bounds let either engine skip the other days' data."""

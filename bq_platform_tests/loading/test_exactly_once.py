@@ -13,7 +13,7 @@ from bq_platform.loading.draft import Draft
 from bq_platform.warehouse.duckdb.warehouse import DuckDBWarehouse
 from bq_platform_tests.rig.sandbox import BQP
 
-DUCKDB = "bq_platform.warehouse.duckdb.warehouse"
+DUCKDB = "bq_platform.warehouse.duckdb"
 ANY_WAREHOUSE = [
     ("bq_platform.sources.files.source:FilesSource.plan", "after", 1, False),
     ("bq_platform.loading.draft:Draft.load", "after", 1, False),
@@ -22,9 +22,9 @@ ANY_WAREHOUSE = [
     ("bq_platform.loading.draft:Draft.commit", "after", 1, True),
 ]
 INSIDE_DUCKDB = [
-    (f"{DUCKDB}:_Transaction._shape_dedupe", "after", 1, False),
-    (f"{DUCKDB}:_Transaction._write_ledger", "before", 1, False),
-    (f"{DUCKDB}:_Transaction._write_ledger", "after", 1, False),
+    (f"{DUCKDB}.transaction:Transaction._shape_dedupe", "after", 1, False),
+    (f"{DUCKDB}.objects:Objects.write_ledger", "before", 1, False),
+    (f"{DUCKDB}.objects:Objects.write_ledger", "after", 1, False),
 ]
 
 

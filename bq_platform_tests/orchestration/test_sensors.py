@@ -4,7 +4,7 @@ import dagster as dg
 import pandas as pd
 import pytest
 
-from bq_platform.orchestration import sensors
+from bq_platform.orchestration import requests, sensors
 from bq_platform.orchestration.partitions import RANGE_END_TAG, RANGE_START_TAG, daily
 from bq_platform.sources.files.local import LocalStore
 from bq_platform_tests.rig.dagster import Ticker
@@ -26,8 +26,8 @@ def test_one_run_for_each_range_of_days_and_then_none(project, instance):
     project.declare(URL, key="k")
     for day in ("01", "02", "03", "09"):
         project.write(f"2024-03-{day}/a.csv", f"k\n{day}\n")
-    requests = Ticker(project, instance).tick().run_requests
-    assert list(map(days, requests)) == [("2024-03-01", "2024-03-03"), "2024-03-09"]
+    asked = Ticker(project, instance).tick().run_requests
+    assert list(map(days, asked)) == [("2024-03-01", "2024-03-03"), "2024-03-09"]
     ticker = Ticker(project, instance)
     assert [result.success for result in ticker.run()] == [True, True]
     assert project.values("k") == ["01", "02", "03", "09"]
@@ -52,10 +52,10 @@ def test_a_failed_run_is_tried_again_after_a_pause(local, instance, monkeypatch)
     ticker = Ticker(local, instance)
     with monkeypatch.context() as patch:
         patch.setattr(LocalStore, "open", lambda *_: 1 / 0)
-        patch.setattr(sensors, "FIRST_RETRY_SECONDS", 600)
+        patch.setattr(requests, "FIRST_RETRY_SECONDS", 600)
         assert [result.success for result in ticker.run()] == [False]
         assert "Trying again in" in ticker.tick().skip_message
-    monkeypatch.setattr(sensors, "FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr(requests, "FIRST_RETRY_SECONDS", 0)
     assert [result.success for result in ticker.run()] == [True]
     assert local.values("n") == ["1"]
 

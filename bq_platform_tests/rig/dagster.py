@@ -16,7 +16,7 @@ def materialize(project, first=None, last=None, extra=(), **options):
     definitions = build_definitions(project.root)
     tags = {RANGE_START_TAG: first, RANGE_END_TAG: last} if last else None
     return dg.materialize(
-        [*definitions.assets, *extra],
+        [*definitions.assets, *definitions.asset_checks, *extra],
         resources=definitions.resources,
         partition_key=None if last else first,
         tags=tags,
@@ -27,7 +27,8 @@ def materialize(project, first=None, last=None, extra=(), **options):
 class Ticker:
     """Evaluates a project's sensor and carries out its requests, as the daemon would."""
 
-    def __init__(self, project, instance, extra=()):
+    def __init__(self, project, instance, extra=(), sensor=0):
+        self.sensor = sensor
         self.project, self.instance, self.extra = project, instance, list(extra)
         self.cursor = None
 
@@ -37,7 +38,7 @@ class Ticker:
         with dg.build_sensor_context(
             self.instance, self.cursor, definitions=self.definitions, resources=own.resources
         ) as context:
-            data = own.sensors[0].evaluate_tick(context)
+            data = own.sensors[self.sensor].evaluate_tick(context)
         self.cursor = data.cursor
         return data
 

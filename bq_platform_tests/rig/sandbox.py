@@ -13,7 +13,7 @@ import yaml
 from bq_platform import sync
 from bq_platform.config.names import TableName
 from bq_platform.config.project import Project
-from bq_platform.loading import checks
+from bq_platform.loading.declared_checks import verify_table
 from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.status import status
 
@@ -39,6 +39,16 @@ class Sandbox:
         self.config["tables"][name] = {"source": source, **options}
         self._save()
         return self
+
+    def declare_sql(self, name, query, **options):
+        self.config["tables"][name] = {"source": {"type": "sql", "query": query}, **options}
+        self._save()
+        return self
+
+    def sync_all(self, **options):
+        """What each table did: its steps' descriptions, or its first fault."""
+        tables = sync(self.root, **options).tables
+        return {t.table: t.faults[0] if t.faults else [s.source for s in t.steps] for t in tables}
 
     def change(self, name="ds.t", **options):
         self.config["tables"][name] |= options
@@ -93,7 +103,7 @@ class Sandbox:
         return Deployment(Project.load(self.root)).warehouse()
 
     def records(self, sql):
-        return self.warehouse.query(sql).to_pylist()
+        return Deployment(Project.load(self.root)).query(sql).to_pylist()
 
     def query(self, sql):
         return [tuple(record.values()) for record in self.records(sql)]
@@ -119,8 +129,8 @@ class Sandbox:
         return status(TableName.parse(name), self.warehouse)
 
     def verify(self, name="ds.t"):
-        job = Deployment(Project.load(self.root)).job(TableName.parse(name))
-        return [fault for check in checks.verify(job) for fault in check.faults]
+        done = verify_table(Deployment(Project.load(self.root)), TableName.parse(name))
+        return [fault for check in done for fault in check.faults]
 
     def bqp(self, *arguments, **options):
         command = [*BQP, *arguments]

@@ -18,21 +18,22 @@ from bq_platform.schema import arrays, names
 from bq_platform.schema.batch import Batch
 
 
-def judges(options: FilesConfig, table: TableOptions) -> dict[str, Judge]:
+def judges(options: FilesConfig | None, table: TableOptions) -> dict[str, Judge]:
+    decimal, date_format = (options.decimal, options.date_format) if options else (None, None)
     found: dict[str, Judge] = {}
     for name, column in table.columns.items():
         if column.mask == "drop":
             continue
         if types.is_a(column.type, "INT64", "FLOAT64", "NUMERIC", "BIGNUMERIC"):
-            found[name] = Numbers(name, column, column.decimal or options.decimal)
+            found[name] = Numbers(name, column, column.decimal or decimal)
         elif types.is_a(column.type, "DATE", "TIME", "DATETIME", "TIMESTAMP"):
-            found[name] = Moments(name, column, column.date_format or options.date_format)
+            found[name] = Moments(name, column, column.date_format or date_format)
     return found
 
 
 def respelled(
     read: Callable[[], Iterator[Batch]],
-    options: FilesConfig,
+    options: FilesConfig | None,
     table: TableOptions,
     given: dict[str, Judge] | None = None,
 ) -> Iterator[Batch]:

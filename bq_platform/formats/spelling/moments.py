@@ -25,6 +25,8 @@ from bq_platform.schema.text import matches, to_text, trimmed
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 _ISO_CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
 _STANDARD = rf"\d{{4}}-\d\d-\d\d([T ]{_ISO_CLOCK}(Z|[+-]\d\d(:?\d\d)?)?)?|{_ISO_CLOCK}|"
+# From 1985 to 2286. As seconds these would be far in the future, and they spell no date.
+_MILLISECONDS = r"[5-9]\d{11}|[1-9]\d{12}"
 _PARTS = (
     r"^(?P<day>.*?)(?:(?:^|T|,?\s+(?:at\s+)?)"
     r"(?P<clock>\d\d?:\d\d(?::\d\d)?)(?P<fraction>[.,]\d+)?(?P<tail>.*))?$"
@@ -56,17 +58,18 @@ class Moments(Judge):
 
     def concerns(self, type_: pa.DataType) -> bool:
         is_number = pa.types.is_integer(type_) or pa.types.is_floating(type_)
-        return super().concerns(type_) or (is_number and self._format in COUNTED_FORMATS)
+        return super().concerns(type_) or (is_number and self._type != types.TIME)
 
     def observe(self, text: pa.Array, batch: Batch) -> Callable[[], pa.Array] | None:
         coded = text if pa.types.is_dictionary(text.type) else text.dictionary_encode()
         words = to_text(coded.dictionary)
-        if self._format:
+        is_counted = not self._format and matches(words, _MILLISECONDS).true_count > 0
+        if self._format or is_counted:
             words = pc.coalesce(_each(words, self._by_format), words)
         if not matches(words, _STANDARD).false_count:
             return (
                 partial(pa.DictionaryArray.from_arrays, coded.indices, words)
-                if self._format
+                if self._format or is_counted
                 else None
             )
         day, clock, fraction, tail = pc.extract_regex(trimmed(words), _PARTS).flatten()
@@ -90,6 +93,9 @@ class Moments(Judge):
         return standard
 
     def _by_format(self, text: str) -> str | None:
+        if self._format is None:
+            is_millis = re.fullmatch(_MILLISECONDS, text)
+            return _counted(Decimal(text), *COUNTED_FORMATS["epoch_millis"]) if is_millis else None
         try:
             if self._format in COUNTED_FORMATS:
                 return _counted(Decimal(text), *COUNTED_FORMATS[self._format])

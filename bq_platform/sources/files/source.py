@@ -1,10 +1,11 @@
 """Files in any store, as a source."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import date, datetime, tzinfo
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -77,12 +78,38 @@ class FilesSource(Source):
             if not (request.allow_deletes and entries):
                 raise
             files = []
+        if self._table.write == "replace" and request.by_day:
+            return self._plan_daily_snapshots(files, entries, request)
         if self._table.write == "replace":
             return self._plan_snapshot(files, entries, request)
         plan = self._compare(files, entries, self._options, request)
         window = request.window
         plan.changes = [c for c in plan.changes if any(day in window for day in c.days)]
         plan.held = [entry for entry in plan.held if entry.day in window]
+        return plan
+
+    def _plan_daily_snapshots(
+        self, files: list[Entry], entries: Sequence[Entry], request: Request
+    ) -> Plan:
+        known = {(entry.identity, entry.stamp): entry.day for entry in entries}
+        days: dict[date, tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
+        for file in files:
+            days[known.get((file.identity, file.stamp), file.day)][0].append(file)
+        for entry in entries:
+            days[entry.day][1].append(entry)
+        plan = Plan()
+        for day, (own_files, own_entries) in sorted(days.items()):
+            if day not in request.window:
+                continue
+            if own_files:
+                own = self._plan_snapshot(own_files, own_entries, request)
+            else:  # a day without files keeps its shard, unless told otherwise
+                is_mass = not files or (len(entries) - len(files) > max(MANY_FILES, len(files)))
+                lenient = replace(request, allow_deletes=request.allow_deletes or not is_mass)
+                own = self._compare([], own_entries, self._options, lenient)
+            plan.changes += [replace(change, group=day) for change in own.changes]
+            plan.held += own.held
+            plan.problems += own.problems[: not plan.problems]
         return plan
 
     def _plan_snapshot(
@@ -197,10 +224,20 @@ class FilesSource(Source):
 
             def batches() -> Iterator["Batch"]:
                 constants = self._constants(unit)
-                for batch in formats.read(stream, name, options, self._table):
+                is_sheet = self._listed[unit.identity].is_sheet
+                table = self._table_for_sheets if is_sheet else self._table
+                for batch in formats.read(stream, name, options, table):
                     yield batch.with_constants(constants) if constants else batch
 
             yield Reading(checksum(stream), batches())
+
+    @cached_property
+    def _table_for_sheets(self) -> TableOptions:
+        """A Sheet's numbers arrive with decimal points, whatever a column says of files."""
+        columns = {
+            n: c.model_copy(update={"decimal": None}) for n, c in self._table.columns.items()
+        }
+        return self._table.model_copy(update={"columns": columns})
 
     def _constants(self, unit: Entry) -> dict[str, str | None]:
         constants = dict(unit.parts)

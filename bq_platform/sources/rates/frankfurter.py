@@ -2,9 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import date, timedelta
-from itertools import pairwise
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -28,6 +26,8 @@ class Frankfurter(Provider):
 
     def __init__(self, url: str) -> None:
         self._url = url
+        path = urlsplit(url).path.rstrip("/")
+        self._root = path if path.endswith(("/v1", "/v2")) else f"{path}/v1"
 
     def publications(self, spans: Sequence[Window]) -> list[Publication]:
         found: dict[date, Publication] = {}
@@ -41,26 +41,20 @@ class Frankfurter(Provider):
 
     def _fetch(self, client: HttpClient, span: Window) -> _Rates:
         """Per euro, as published: Frankfurter rounds what it rebases."""
-        root = "/" + urlsplit(self._url).path.strip("/").removesuffix("v1").strip("/")
-        root = root.rstrip("/")
-        is_v2 = root.endswith("/v2")
+        is_v2 = self._root.endswith("/v2")
+        if is_v2:  # which blends many banks' rates, unless told otherwise
+            ranged = latest = f"{self._root}/rates"
+            query = {"providers": "ECB", "from": span.first, "to": span.last}
+        else:
+            ranged, latest = f"{self._root}/{span.first}..{span.last}", f"{self._root}/latest"
+            query = {}
         try:
-            if is_v2:  # which blends many banks' rates, unless told otherwise
-                query = {"providers": "ECB", "from": span.first, "to": span.last}
-                reply = client.get(f"{root}/rates", query)
-            else:
-                reply = client.get(f"{root}/v1/{span.first}..{span.last}")
+            return _parse(client.get(ranged, query), span, is_v2)
         except HttpError as error:
-            # 404 means "no data", or else a wrong address.
-            if error.reply and error.reply.status == 404 and self._is_there(client, root, is_v2):
-                return {}
-            raise
-        return _parse(reply, span, is_v2)
-
-    @staticmethod
-    def _is_there(client: HttpClient, root: str, is_v2: bool) -> bool:
-        """Raises if it is the address that is wrong."""
-        return bool(client.get(f"{root}/rates" if is_v2 else f"{root}/v1/latest").json())
+            if not error.reply or error.reply.status != 404:
+                raise
+        client.get(latest)  # 404 means "no data", unless the address is wrong and this fails too
+        return {}
 
 
 def _parse(reply: Reply, span: Window, is_v2: bool) -> _Rates:
@@ -110,7 +104,8 @@ def _split(span: Window) -> Iterator[Window]:
 
 
 def _chained(rates: _Rates, span: Window) -> Iterator[Publication]:
-    for former, day in pairwise([None, *sorted(rates)]):
-        publication = Publication(day, rates[day], follows=former)
-        is_first = former is None and day > span.first + _LEAD
-        yield replace(publication, first_since=span.first) if is_first else publication
+    former = None
+    for day in sorted(rates):
+        is_first_ever = former is None and day > span.first + _LEAD
+        yield Publication(day, rates[day], former, span.first if is_first_ever else None)
+        former = day

@@ -8,6 +8,7 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bq_platform.config.project import Project
 from bq_platform.config.rates import RatesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError
@@ -24,10 +25,10 @@ _EPOCH = date(1970, 1, 1)
 
 
 class RatesSource(Source):
-    def __init__(self, options: RatesConfig, table: TableOptions, root: Path) -> None:
+    def __init__(self, options: RatesConfig, table: TableOptions, project: Project) -> None:
         self._options = options
         self._table = table
-        self._provider = _open_provider(options, root)
+        self._provider = _open_provider(options, project.root)
         self._fetched: dict[date, Publication] = {}  # for the latest plan
         self._not_fetched: set[date] = set()  # days in the ledger that it did not ask about
 

@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any, TypeVar
@@ -59,8 +59,9 @@ class Api:
         self._retry = Retry(_may_pass, FIRST_PAUSE_SECONDS, 30, timeout=PATIENCE_SECONDS)
         self.patient: dict[str, Any] = {"retry": self._retry, "timeout": REQUEST_SECONDS}
 
-    def reference(self, name: TableName) -> bigquery.TableReference:
-        return bigquery.DatasetReference(self.target.project, name.dataset).table(name.table)
+    def reference(self, name: TableName, project: str | None = None) -> bigquery.TableReference:
+        dataset = bigquery.DatasetReference(project or self.target.project, name.dataset)
+        return dataset.table(name.table)
 
     def location(self, dataset: str, create: bool = False) -> str | None:
         """Where the dataset is, which is where its jobs must run. None if it does not exist."""
@@ -84,12 +85,40 @@ class Api:
             self._locations[dataset] = found.location
         return self._locations[dataset]
 
-    def table(self, name: TableName) -> bigquery.Table | None:
+    def table(self, name: TableName, project: str | None = None) -> bigquery.Table | None:
         with translated():
             try:
-                return self.client.get_table(self.reference(name), **self.patient)
+                return self.client.get_table(self.reference(name, project), **self.patient)
             except exceptions.NotFound:
                 return None
+
+    def tables(
+        self, dataset: str, project: str | None = None
+    ) -> dict[TableName, Mapping[str, str]]:
+        """Each table in a dataset, with its labels."""
+        reference = bigquery.DatasetReference(project or self.target.project, dataset)
+        with translated():
+            try:
+                found = self.client.list_tables(reference, page_size=1000, **self.patient)
+                return {TableName(dataset, table.table_id): table.labels for table in found}
+            except exceptions.NotFound:
+                return {}
+
+    def dry_run(self, sql: str) -> list[Resource]:
+        """The fields of a query's result. Free."""
+        config = bigquery.QueryJobConfig(
+            dry_run=True, maximum_bytes_billed=self.target.max_bytes_billed
+        )
+        with translated():
+            job = self.client.query(
+                sql,
+                config,
+                project=self.target.project,
+                location=self.target.location,
+                job_retry=None,
+                **self.patient,
+            )
+        return [field.to_api_repr() for field in job.schema or ()]
 
     def create_table(self, name: TableName, resource: Resource) -> None:
         """For names of our own making, where one that exists is our earlier request's."""

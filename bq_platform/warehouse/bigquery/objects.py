@@ -5,22 +5,23 @@ be; labels on them say what they are; and whoever finds a difference settles it.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from hashlib import sha256
+from dataclasses import dataclass, field
 
 from google.cloud import bigquery
 
 from bq_platform.config import types
 from bq_platform.config.names import TableName
 from bq_platform.errors import ConfigError
-from bq_platform.ledger import HEAD_ID, Head, Ledger
+from bq_platform.ledger import HEAD_ID, Head, Ledger, digest
 from bq_platform.schema.columns import PROVENANCE, Schema, by_name
+from bq_platform.warehouse import shards
 from bq_platform.warehouse.base import Kind, Stored
 from bq_platform.warehouse.bigquery.dialect import BigQueryStatements, quote, sql_type, string
 
 STALE = "stale plan"
 _OWNER, _MADE = "bqp-owner", "bqp-made"
 _MAX_CLUSTER_COLUMNS = 4
+_SCRIPT_STATEMENTS, _SCRIPT_CHARACTERS = 100, 500_000
 PARTITIONS_PER_STATEMENT = 3_900  # BigQuery allows 4,000
 
 
@@ -47,13 +48,22 @@ class Arrangement:
         default = None if of_dedupe else "_source_date"
         return cls(head.layout.partition_by or default, cluster_by[:_MAX_CLUSTER_COLUMNS])
 
+    def clauses(self, columns: Schema) -> str:
+        clauses = []
+        if by := self.partition_by:
+            is_date = by_name(columns)[by.lower()].type == types.DATE
+            clauses.append(f"PARTITION BY {quote(by) if is_date else f'DATE({quote(by)})'}")
+        if self.cluster_by:
+            clauses.append(f"CLUSTER BY {', '.join(map(quote, self.cluster_by))}")
+        return " ".join(clauses)
+
 
 def labels(name: TableName, made: str = "") -> dict[str, str]:
-    return {"tool": "bq_platform", _OWNER: _digest(str(name)), **({_MADE: made} if made else {})}
+    return {"tool": "bq_platform", _OWNER: digest(str(name)), **({_MADE: made} if made else {})}
 
 
-def is_ours(table: bigquery.Table, name: TableName) -> bool:
-    return bool(table.labels.get(_OWNER) == _digest(str(name)))
+def is_ours(own_labels: Mapping[str, str], name: TableName) -> bool:
+    return own_labels.get(_OWNER) == digest(str(name))
 
 
 def next_table(name: TableName, storage: str) -> TableName:
@@ -74,21 +84,18 @@ def definitions(columns: Schema) -> str:
     )
 
 
-def _digest(text: str) -> str:
-    return sha256(text.encode()).hexdigest()[:16]
-
-
 @dataclass(frozen=True)
 class Objects:
     name: TableName
     ledger: Ledger
     found: Mapping[TableName, bigquery.Table]
     sql: BigQueryStatements
+    shards: Mapping[TableName, Mapping[str, str]] = field(default_factory=dict)  # their labels
 
     def kind(self, name: TableName) -> Kind | None:
         if (table := self.found.get(name)) is None:
             return None
-        if not is_ours(table, self.name):
+        if not is_ours(table.labels, self.name):
             return "foreign"
         return "view" if table.table_type == "VIEW" else "table"
 
@@ -107,7 +114,11 @@ class Objects:
         """The objects as they are, or as they will be once settled."""
         head = self.ledger.head
         kinds = {name: kind for name in self.found if (kind := self.kind(name))}
-        if head is None:
+        foreign: dict[TableName, Kind] = {
+            name: "foreign" for name, own in self.shards.items() if not is_ours(own, self.name)
+        }
+        kinds |= foreign
+        if head is None or head.built:
             return Stored(self.name, self.ledger, kinds)
         rows = self.name.rows(bool(head.dedupe))
         if self.holder(head) is None:
@@ -117,7 +128,7 @@ class Objects:
                     "labels were edited. Drop it to load everything again."
                 )
             return Stored(self.name, self.ledger, kinds)
-        settled: dict[TableName, Kind] = {rows: "table"}
+        settled: dict[TableName, Kind] = {rows: "table", **foreign}
         if head.dedupe:
             settled[self.name] = "table" if head.dedupe.as_table else "view"
         for name in (self.name.ledger, self.name.rejects, self.name.rows(keyed=True), self.name):
@@ -137,11 +148,35 @@ class Objects:
         head = self.ledger.head
         assert head
         self.stored().check_ours([self.name, self.name.rows(bool(head.dedupe))])
-        guard = (
+        statements, size = [self.guard()], 0
+        for statement in self._settling(head):
+            statements.append(statement)
+            # Thousands of shards take several scripts.
+            if (
+                len(statements) > _SCRIPT_STATEMENTS
+                or (size := size + len(statement)) > _SCRIPT_CHARACTERS
+            ):
+                break
+        return ";\n".join(statements)
+
+    def create_ledger(self) -> Iterator[str]:
+        """It is made together with its head row, which every commit must be able to update."""
+        if self.name.ledger not in self.found:
+            table, own = self.sql.table(self.name.ledger), options(labels(self.name))
+            head_row = f"SELECT '{HEAD_ID}' AS id, 0 AS version, '' AS record"
+            yield f"CREATE TABLE IF NOT EXISTS {table} {own} AS {head_row}"
+
+    def guard(self) -> str:
+        return (
             f"SELECT IF(version = {self.ledger.version}, version, ERROR('{STALE}')) "
             f"FROM {self.sql.table(self.name.ledger)} WHERE id = '{HEAD_ID}'"
         )
-        return ";\n".join([guard, *self._settling(head)])
+
+    def claim_ledger(self, *also: str) -> str:
+        """Transactions that only insert never conflict. This makes two racing commits do so."""
+        version = f"version = IF(version = {self.ledger.version}, version + 1, ERROR('{STALE}'))"
+        changes = ", ".join([version, *also])
+        return f"UPDATE {self.sql.table(self.name.ledger)} SET {changes} WHERE id = '{HEAD_ID}'"
 
     def _settling(self, head: Head) -> Iterator[str]:
         table, raw = self.sql.table, self.name.rows(keyed=True)
@@ -156,12 +191,27 @@ class Objects:
             yield from self._drop(rows)
             yield f"ALTER TABLE {table(holder)} RENAME TO {quote(rows.table)}"
         if head.dedupe is None:
-            yield from self._drop(raw) if holder != raw else ()
+            yield from self._drop(raw) if raw not in (holder, rows) else ()
+            yield from self._publish_shards(head)
         elif not self.has_dedupe(head):
             kind: Kind = "table" if head.dedupe.as_table else "view"
             if holder != self.name:
-                yield from self._make_way(self.name, kind, Arrangement.wanted(head, of_dedupe=True))
+                yield from self.make_way(self.name, kind, Arrangement.wanted(head, of_dedupe=True))
             yield self._create_dedupe(head)
+
+    def _publish_shards(self, head: Head) -> Iterator[str]:
+        made = {n: own.get(_MADE, "") for n, own in self.shards.items() if is_ours(own, self.name)}
+        for shard, day, mark in shards.outdated(self.name, self.ledger, made):
+            if shard in self.shards and shard not in made:
+                continue  # not ours to replace; the next change to its day says so
+            if day is None:
+                yield f"DROP TABLE IF EXISTS {self.sql.table(shard)}"
+                continue
+            columns, own = (*head.columns, *PROVENANCE), options(labels(self.name, mark))
+            select = self.sql.select(
+                self.name.rows(keyed=False), columns, self.sql.of_days(day, day)
+            )
+            yield self._create_table(shard, head, Arrangement(None, ()), own, select)
 
     def _can_replace_at_once(self, rows: TableName, holder: TableName, head: Head) -> bool:
         """Whether one statement can swap the table, so that readers never find it missing."""
@@ -175,7 +225,7 @@ class Objects:
             and "policyTags" not in str(new.to_api_repr()["schema"])  # DDL cannot set them
         )
 
-    def _make_way(self, name: TableName, kind: Kind, wanted: Arrangement) -> Iterator[str]:
+    def make_way(self, name: TableName, kind: Kind, wanted: Arrangement) -> Iterator[str]:
         """CREATE OR REPLACE is atomic, but changes neither an object's kind nor its arrangement."""
         if self.kind(name) != kind or (
             kind == "table" and Arrangement.of(self.found[name]) != wanted
@@ -192,8 +242,8 @@ class Objects:
     def _dedupe_digest(self, head: Head) -> str:
         assert head.dedupe
         if head.dedupe.as_table:  # new columns are added to it in place
-            return _digest(f"{head.dedupe} {head.storage}")
-        return _digest(f"{self._winners(head)} {head.columns} {head.layout.description}")
+            return digest(f"{head.dedupe} {head.storage}")
+        return digest(f"{self._winners(head)} {head.columns} {head.layout.description}")
 
     def _create_dedupe(self, head: Head) -> str:
         assert head.dedupe
@@ -207,10 +257,5 @@ class Objects:
         self, name: TableName, head: Head, arrangement: Arrangement, own_options: str, select: str
     ) -> str:
         columns = (*head.columns, *PROVENANCE)
-        clauses = [f"CREATE OR REPLACE TABLE {self.sql.table(name)} ({definitions(columns)})"]
-        if by := arrangement.partition_by:
-            is_date = by_name(columns)[by.lower()].type == types.DATE
-            clauses.append(f"PARTITION BY {quote(by) if is_date else f'DATE({quote(by)})'}")
-        if arrangement.cluster_by:
-            clauses.append(f"CLUSTER BY {', '.join(map(quote, arrangement.cluster_by))}")
-        return " ".join([*clauses, own_options, f"AS {select}"])
+        create = f"CREATE OR REPLACE TABLE {self.sql.table(name)} ({definitions(columns)})"
+        return f"{create} {arrangement.clauses(columns)} {own_options} AS {select}"

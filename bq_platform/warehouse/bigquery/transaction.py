@@ -16,7 +16,6 @@ from bq_platform.config import types
 from bq_platform.config.names import TableName
 from bq_platform.config.table import UploadFormat
 from bq_platform.errors import PlatformError, StalePlanError, disk_errors
-from bq_platform.ledger import HEAD_ID
 from bq_platform.schema.columns import PROVENANCE, REJECTS, by_name, only_adds, only_adds_fields
 from bq_platform.warehouse.base import Commit
 from bq_platform.warehouse.bigquery import objects
@@ -136,20 +135,13 @@ class Transaction:
     def _script(self, upload: Upload, staging: str) -> Iterator[str]:
         commit, sql, name = self.commit, self._sql, self._name
         ledger, own = sql.table(name.ledger), objects.options(objects.labels(name))
-        if name.ledger not in self._found.found:
-            # Made together with its head row, which every commit must be able to update.
-            head_row = f"SELECT '{HEAD_ID}' AS id, 0 AS version, '' AS record"
-            yield f"CREATE TABLE IF NOT EXISTS {ledger} {own} AS {head_row}"
+        yield from self._found.create_ledger()
         if commit.head.has_rejects and name.rejects not in self._found.found:
             columns = objects.definitions(REJECTS)
             yield f"CREATE TABLE IF NOT EXISTS {sql.table(name.rejects)} ({columns}) {own}"
         version = commit.before.ledger.version
         yield "BEGIN TRANSACTION"
-        # Transactions that only insert never conflict. This makes two racing commits do so.
-        yield (
-            f"UPDATE {ledger} SET version = IF(version = {version}, version + 1, "
-            f"ERROR('{objects.STALE}')) WHERE id = '{HEAD_ID}'"
-        )
+        yield self._found.claim_ledger()
         rows = self.next_table if self.replaces_table else self._holder
         assert rows
         if self.replaces_table and not commit.rewrite:

@@ -17,17 +17,20 @@ from bq_platform.config.table import UploadFormat
 from bq_platform.config.targets import BigQueryTarget
 from bq_platform.errors import PlatformError, StalePlanError
 from bq_platform.ledger import Entry, Head, Ledger
-from bq_platform.schema.columns import Schema
+from bq_platform.schema.columns import Column, Schema
 from bq_platform.schema.conform import align
-from bq_platform.warehouse.base import Commit, Stored, Warehouse, owned_names
+from bq_platform.warehouse.base import Build, Commit, Stored, Warehouse, owned_names
 from bq_platform.warehouse.bigquery import objects
 from bq_platform.warehouse.bigquery.api import Api, BigQueryError, is_passing_failure, translated
+from bq_platform.warehouse.bigquery.build import build_script, modified_state
 from bq_platform.warehouse.bigquery.dialect import BigQueryStatements
+from bq_platform.warehouse.bigquery.fields import field_type
 from bq_platform.warehouse.bigquery.objects import Objects
 from bq_platform.warehouse.bigquery.transaction import Transaction
 
 SCOPES = ["https://www.googleapis.com/auth/bigquery"]
-_LOST_RACE = re.compile(rf"{objects.STALE}|concurrent update|Could not serialize access")
+# A lost race has no reason code of its own. The last wording is that of emulators.
+_LOST_RACE = re.compile(rf"{objects.STALE}|concurrent update|Could not serialize|Failed to commit")
 _MAX_LOOKS = 20
 _MAX_SETTLING_FAILURES = 4
 
@@ -52,6 +55,7 @@ class BigQueryWarehouse(Warehouse):
     sql: BigQueryStatements
     # Each commit costs two jobs and a minimum bill, so they are larger than DuckDB's.
     commit_bytes = 1 << 30
+    commit_seconds = 60
 
     def __init__(
         self, client: bigquery.Client, target: BigQueryTarget, format_: UploadFormat
@@ -78,7 +82,7 @@ class BigQueryWarehouse(Warehouse):
         ledger = transaction.commit.ledger_after()
         made_rejects = commit.head.has_rejects and name.rejects not in commit.before.objects
         is_same = _same_shape(commit.before.head, commit.head) and not made_rejects
-        if transaction.replaces_table or not is_same:
+        if transaction.replaces_table or not is_same or name.is_sharded:
             after = self.finish(name)
             if after.ledger == ledger:
                 return after
@@ -104,20 +108,22 @@ class BigQueryWarehouse(Warehouse):
     def finish(self, name: TableName) -> Stored:
         """Runs that find the same work send the same job id, so it is done once between them."""
         attempts: dict[int, Iterator[int]] = {}
-        failures = 0
+        failures, script = 0, ""
         while (found := self._look(name)).stored().unfinished:
             head, version = found.ledger.head, found.ledger.version
             assert head
             attempt = next(attempts.setdefault(version, count()))
             try:
                 job_id = f"bqp_settle_{head.storage}_{version}_{attempt}"
-                self._api.query(found.settling_script(), name, job_id=job_id)
+                former, script = script, found.settling_script()
+                failures *= script == former
+                self._api.query(script, name, job_id=job_id)
             except BigQueryError as error:
                 # The failure may be an earlier run's, and its cause long since mended.
                 failures += self._api.sent_last_job
                 passing = is_passing_failure({"reason": error.reason, "message": error.message})
                 is_final = self._api.sent_last_job and not (
-                    passing or objects.STALE in error.message
+                    passing or _LOST_RACE.search(error.message)
                 )
                 if not error.is_job_s or is_final or failures == _MAX_SETTLING_FAILURES:
                     raise
@@ -133,11 +139,10 @@ class BigQueryWarehouse(Warehouse):
     def _remove_leftovers(self, name: TableName, version: int) -> None:
         """Replacement tables that killed runs made, for versions that can no longer commit."""
         pattern = re.escape(objects.next_table(name, "@").table).replace("@", r"(\d+)_[0-9a-f]{8}")
-        with suppress(PlatformError), translated():
-            dataset = bigquery.DatasetReference(self._api.target.project, name.dataset)
-            for table in self._api.client.list_tables(dataset, **self._api.patient):
-                if (match := re.fullmatch(pattern, table.table_id)) and int(match[1]) <= version:
-                    self._api.delete_table(TableName(name.dataset, table.table_id))
+        with suppress(PlatformError):
+            for table in self._api.tables(name.dataset):
+                if (match := re.fullmatch(pattern, table.table)) and int(match[1]) <= version:
+                    self._api.delete_table(table)
 
     def _look(self, name: TableName) -> Objects:
         """The ledger and the objects as they were at one moment. Runs no job."""
@@ -157,7 +162,7 @@ class BigQueryWarehouse(Warehouse):
 
     def _ledger(self, name: TableName) -> tuple[bigquery.Table | None, Ledger]:
         table = self._api.table(name.ledger)
-        while table and objects.is_ours(table, name):
+        while table and objects.is_ours(table.labels, name):
             with translated():
                 pages = self._api.client.list_rows(table, **self._api.patient)
                 rows = [(row["id"], row["version"], row["record"]) for row in pages]
@@ -172,19 +177,44 @@ class BigQueryWarehouse(Warehouse):
         self, name: TableName, ledger: Ledger, known: Mapping[TableName, bigquery.Table | None]
     ) -> Objects:
         tables = dict(known)
+        listed = self._api.tables(name.dataset) if name.is_sharded else {}
+        shards = {own: labels for own, labels in listed.items() if name.has_shard(own.table)}
 
         def with_tables(names: list[TableName]) -> Objects:
             with ThreadPoolExecutor(len(names)) as pool:
                 tables.update(zip(names, pool.map(self._api.table, names), strict=True))
-            return Objects(name, ledger, {own: t for own, t in tables.items() if t}, self.sql)
+            return Objects(
+                name, ledger, {own: t for own, t in tables.items() if t}, self.sql, shards
+            )
 
         found = with_tables([own for own in owned_names(name) if own not in known])
-        if ledger.head and found.holder(ledger.head) is None:
+        if ledger.head is None or ledger.head.built:
+            return found
+        if found.holder(ledger.head) is None:
             found = with_tables([objects.next_table(name, ledger.head.storage)])
-        if ledger.head and found.holder(ledger.head) is None:
+        if found.holder(ledger.head) is None:
             # Settling may have put the replacement in place between those two reads.
             found = with_tables([name, name.rows(keyed=True)])
         return found
+
+    def describe(self, select: str) -> Schema:
+        return tuple(Column(f["name"], str(field_type(f))) for f in self._api.dry_run(select))
+
+    def build(self, build: Build) -> int | None:
+        name, api = build.name, self._api
+        api.location(name.dataset, create=True)
+        found = self._objects(name, build.before.ledger, {})
+        try:
+            api.query(";\n".join(build_script(found, build)), name)
+        except BigQueryError as error:
+            if _LOST_RACE.search(error.message):
+                raise StalePlanError("another run built the table first") from None
+            raise
+        table = None if build.is_view else api.table(name)
+        return table.num_rows if table else None
+
+    def state_of(self, project: str | None, name: TableName) -> str:
+        return modified_state(self._api, project or self._api.target.project, name)
 
     def read(
         self, table: TableName, columns: Schema, units: Sequence[Entry] | None = None

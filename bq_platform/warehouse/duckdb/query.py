@@ -9,10 +9,8 @@ import pyarrow as pa
 from sqlglot import exp
 
 from bq_platform.config import types
-from bq_platform.config.names import TableName
 from bq_platform.errors import PlatformError
 from bq_platform.schema.columns import Column, Schema
-from bq_platform.warehouse.base import Stored
 from bq_platform.warehouse.duckdb.connection import first_line
 from bq_platform.warehouse.duckdb.dialect import CATALOG
 from bq_platform.warehouse.duckdb.googlesql import outputs
@@ -33,10 +31,8 @@ class Translated(NamedTuple):
     columns: Schema  # the result's, in BigQuery's types
 
 
-def run_query(
-    googlesql: str, connect: Connect, stored: Callable[[TableName], Stored] | None = None
-) -> pa.Table:
-    """The last statement's result. Types are read through the connection, not from `stored`."""
+def run_query(googlesql: str, connect: Connect) -> pa.Table:
+    """The last statement's result."""
     statements = parse(googlesql)
     writes = not all(isinstance(statement, exp.Query) for statement in statements)
     with connect(writes) as connection, _explaining():

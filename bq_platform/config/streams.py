@@ -1,0 +1,27 @@
+"""What the options of all API sources share."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from bq_platform.config.base import Model
+
+
+class StreamConfig(Model):
+    default_every: ClassVar[str] = "15m"  # how often Dagster reads, unless the table says
+
+    max_records: int | None = Field(None, ge=1)
+
+    @property
+    def summary(self) -> str:
+        """For Dagster's UI, so without secrets."""
+        raise NotImplementedError
+
+    @property
+    def own_key(self) -> tuple[str, ...]:
+        """The key of a table that declares none."""
+        return ()
+
+    @property
+    def has_cursor(self) -> bool:
+        return False

@@ -1,0 +1,77 @@
+"""Sources that are read as a stream of records, such as APIs.
+
+A stream only fetches. Typing, dropping records that have not changed, `max_records`, and committing
+its state together with the rows are the same for all of them, and are done by the loader.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from bq_platform.schema.columns import Schema
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Key = tuple[Any, ...]  # the values of the table's key columns, as the table has them
+State = Mapping[str, Any]  # small, plain JSON, and free of secrets: it is stored in the ledger
+
+
+@dataclass(frozen=True)
+class Period:
+    """A backfill's modified times: from `start`, and before `end`. None is open."""
+
+    start: datetime | None
+    end: datetime | None
+
+    def __contains__(self, moment: datetime) -> bool:
+        return (self.start or moment) <= moment and (self.end is None or moment < self.end)
+
+
+@dataclass(frozen=True)
+class Read:
+    state: State  # as last committed; empty at first, on --reload, and when the settings change
+    period: Period | None  # for a backfill, which starts with no state and leaves none
+    columns: Schema  # those that the table has so far
+    current_keys: Callable[[], Collection[Key]]  # in the table's view, this run's rows included
+    allow_deletes: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    """Once a page is yielded it will be committed, even if the stream then raises."""
+
+    records: "Sequence[Mapping[str, Any]] | pa.Table" = ()
+    # Where to go on once this page is committed. None leaves the state as it is.
+    state: State | None = None
+    # For each record, its cursor as a number: of a key's versions the highest wins, then the last
+    # read. Where `orders_are_times`, microseconds since 1970, which also give `_source_date`.
+    orders: Sequence[int | None] | None = None
+    orders_are_times: bool = True
+    deleted: Sequence[Key] = ()  # these leave the view, after `records`; unknown ones are ignored
+
+
+@dataclass(frozen=True)
+class Census:
+    """What the source says that it has. `keys` where it can list them."""
+
+    count: int
+    keys: Collection[Key] | None = None
+
+
+class Stream(ABC):
+    label: str  # for `_source` and messages, so without secrets
+
+    @abstractmethod
+    def pages(self, read: Read) -> Generator[Page, None, None]:
+        """Raises `PlatformError` to stop early. The loader may also close it after any page."""
+
+    @abstractmethod
+    def census(self) -> Census | None:
+        """For `bqp verify`. None makes the loader count the records of a full read instead."""
+
+    @abstractmethod
+    def reading_options(self) -> object:
+        """Plain data that changes whenever the stream must be read again from its start."""

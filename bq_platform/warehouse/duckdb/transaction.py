@@ -1,0 +1,107 @@
+"""A commit on DuckDB. Its DDL is transactional, so all of it is one transaction."""
+
+from typing import Any
+
+import duckdb
+
+from bq_platform.config.names import TableName
+from bq_platform.schema.columns import REJECTS, Schema, by_name, only_adds
+from bq_platform.warehouse.base import Commit, Rows, Stored
+from bq_platform.warehouse.duckdb.dialect import duckdb_type, quote
+from bq_platform.warehouse.duckdb.objects import SQL, Objects, listed
+from bq_platform.warehouse.statements import Staged
+
+
+class Transaction:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, commit: Commit) -> None:
+        self._connection = connection
+        self._commit = commit
+        self._name = commit.name
+        self._objects = Objects(connection, commit.name)
+        self._run = connection.execute
+        self._streams: list[Any] = []
+
+    def run(self) -> Stored:
+        commit, objects = self._commit, self._objects
+        self._run("BEGIN")
+        objects.claim_ledger(commit.before)
+        self._shape_rows()
+        refill = self._shape_dedupe()
+        if commit.head.has_rejects and self._name.rejects not in objects.kinds:
+            objects.create(self._name.rejects, REJECTS)
+        staged = Staged(
+            rows=self._stage("_bqp_rows", commit.rows, commit.columns),
+            rejects=self._stage("_bqp_rejects", commit.rejects, REJECTS),
+            removed_ids=listed([entry.unit_id for entry in commit.removed]),
+        )
+        try:
+            rows = self._name.rows(bool(commit.head.dedupe))
+            for statement in SQL.row_changes(commit, staged, rows, "all" if refill else "keys"):
+                self._run(statement)
+        except duckdb.Error as error:
+            raise next((s.error for s in self._streams if s.error), error) from None
+        objects.write_ledger(commit.before.ledger, commit.head, commit.written, commit.forgotten)
+        objects.publish_shards(after := commit.ledger_after())
+        self._run("COMMIT")
+        return Stored(self._name, after, objects.kinds)
+
+    def _shape_rows(self) -> None:
+        """Give the table of all rows the name and the columns that the commit wants."""
+        before, after, objects = self._commit.before.head, self._commit.head, self._objects
+        name = self._name.rows(bool(after.dedupe))
+        former = self._name.rows(bool(before.dedupe)) if before else None
+        # The dedupe view or table is in the way of a table that loses its key.
+        if self._name != former and (before is None or not after.dedupe):
+            objects.drop(self._name)
+        if before is None or former is None or not only_adds(before.columns, after.columns):
+            objects.drop(former or name)
+            objects.create(name, self._commit.columns)
+            return
+        if former != name:
+            self._run(f"ALTER TABLE {SQL.table(former)} RENAME TO {quote(name.table)}")
+            objects.kinds[name] = objects.kinds.pop(former)
+        self._add_columns(name, before.columns)
+
+    def _shape_dedupe(self) -> bool:
+        """Returns whether a dedupe table has been made anew, and so is empty."""
+        before, after, objects = self._commit.before.head, self._commit.head, self._objects
+        if after.dedupe is None:
+            return False
+        if before and before.dedupe == after.dedupe and self._name in objects.kinds:
+            if before.columns == after.columns:
+                return False
+            if after.dedupe.as_table and only_adds(before.columns, after.columns):
+                self._add_columns(self._name, before.columns)
+                return False
+        objects.drop(self._name)
+        if after.dedupe.as_table:
+            objects.create(self._name, self._commit.columns)
+        else:
+            # Unqualified, so that the view works under whatever name the file is opened.
+            rows = quote(self._name.rows(keyed=True).table)
+            objects.create_as(self._name, "view", f"AS {SQL.winners(rows, after)}")
+        return True
+
+    def _add_columns(self, name: TableName, before: Schema) -> None:
+        present = by_name(before)
+        for column in self._commit.head.columns:
+            former = present.get(column.name.lower())
+            if former and former.type == column.type:
+                continue
+            table, field = SQL.table(name), quote(column.name)
+            type_ = duckdb_type(column.type)
+            if former:
+                self._run(f"ALTER TABLE {table} ALTER {field} TYPE {type_}")
+            else:
+                # As on BigQuery, an array is never NULL.
+                default = " DEFAULT []" if type_.endswith("[]") else ""
+                self._run(f"ALTER TABLE {table} ADD COLUMN {field} {type_}{default}")
+
+    def _stage(self, alias: str, rows: Rows | None, columns: Schema) -> str | None:
+        if rows is None:
+            return None
+        from bq_platform.warehouse.duckdb.values import Stream
+
+        self._streams.append(stream := Stream(rows, columns))
+        self._connection.register(alias, stream)
+        return f"SELECT {SQL.names(columns)} FROM {alias}"
