@@ -40,10 +40,16 @@ def test_add_proposes_a_working_entry_and_keeps_the_comments(local):
 @pytest.mark.parametrize("config", ["", "tables:", "tables: {}  # none yet\n"])
 def test_an_ambiguous_column_stays_text_with_a_note(local, config):
     (local.root / "platform.yaml").write_text(config)
-    local.write("a.csv", "day,no,yes\n01/02/2024,5,true\n")
+    local.write("a.csv", "day,no,yes,kg,at\n01/02/2024,5,true,1.234,2024-01-01T10:00:00Z\n")
     assert "# may be DATE" in local.bqp("add", "data", "--table", "ds.t").stdout
     local.load()
-    assert local.types() == {"day": "STRING", "no": "INT64", "yes": "BOOL"}
+    assert local.types() == {
+        "day": "STRING",
+        "no": "INT64",
+        "yes": "BOOL",
+        "kg": "NUMERIC",
+        "at": "TIMESTAMP",
+    }
 
 
 def test_one_add_declares_each_table_of_a_bucket(project, gcs):

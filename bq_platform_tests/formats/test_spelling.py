@@ -44,6 +44,7 @@ def test_a_number_that_reads_two_ways_is_not_guessed():
     assert column("NUMERIC", ["1.234"], delimiter=",") == [Decimal("1.234")]
     assert column("INT64", ["1,234"]) == column("INT64", ["1.234"]) == [1234]
     assert "`decimal: " in column("INT64", ["1,000"])
+    assert "`decimal: " in column("INT64", ["1.234"], delimiter=",")
 
 
 @pytest.mark.parametrize(

@@ -128,14 +128,9 @@ def _column(
         return {"type": str(common or types.STRING).replace(str(types.UNTYPED), "STRING")}
     spelled = text.trimmed(pa.concat_arrays([convert(v, types.STRING).values for v in columns]))
     spelled = spelled.drop_null()
-    is_json = any(batch.is_sparse for batch in samples)  # where a number would not be quoted
-    is_code = is_json or _ID_NAME.search(name) or text.matches(spelled, _CODE).true_count
+    unlikely = _unlikely_types(name, spelled, samples)
     for type_ in _TRIED if len(spelled) else ():
-        if (is_code and type_ in _TRIED[:3]) or (
-            type_ == "BOOL" and text.matches(spelled, r".|\d+").true_count
-        ):
-            continue
-        if type_ in _TRIED[3:6] and text.matches(spelled, r"\d+").true_count:
+        if type_ in unlikely:
             continue
         try:
             if (column := _try_type(type_, samples, options)) is not None:
@@ -144,6 +139,27 @@ def _column(
             proposal.notes[name] = f"may be {type_}, but {doubt}"
             break
     return {"type": "STRING"}
+
+
+def _unlikely_types(name: str, spelled: pa.Array, samples: list[Batch]) -> set[str]:
+    """The types that these values may fit, but hardly mean."""
+
+    def has(pattern: str) -> bool:
+        return bool(text.matches(spelled, pattern).true_count)
+
+    unlikely = set()
+    is_json = any(batch.is_sparse for batch in samples)  # where a number would not be quoted
+    if is_json or _ID_NAME.search(name) or has(_CODE):
+        unlikely |= {"INT64", "NUMERIC", "FLOAT64"}
+    # Only quotes in a comma-separated file suggest that 1,234 is a thousand and more.
+    marks = "." if all(batch.delimiter == "," for batch in samples) else ".,"
+    if has(rf"\D*\d+[{marks}]\d+\D*"):
+        unlikely.add("INT64")
+    if has(r"\d+"):
+        unlikely |= {"DATE", "DATETIME", "TIMESTAMP", "BOOL"}
+    if has(r".*:\d\d.*(Z|UTC|GMT|\+00:?(00)?)"):
+        unlikely |= {"DATE", "DATETIME"}
+    return unlikely | ({"BOOL"} if has(".") else set())
 
 
 def _try_type(type_: str, samples: list[Batch], options: FilesConfig) -> dict[str, Any] | None:

@@ -81,7 +81,9 @@ class Numbers(Judge):
         if self._is_whole:
             # As a fraction it would be no whole number.
             for mark, fraction in ((".", r".*,\d*[1-9]\d*"), (",", r".*\.\d*[1-9]\d*")):
-                if matches(doubtful, fraction).true_count:
+                # Where commas separate the fields, 1.234 is too likely to be a fraction.
+                is_credible = mark == "." or batch.delimiter not in (",", None)
+                if is_credible and matches(doubtful, fraction).true_count:
                     self._favoured.add(mark)
         elif batch.delimiter in (",", None) and matches(doubtful, r"[^,]*").true_count:
             self._favoured.add(".")

@@ -48,7 +48,7 @@ def connect(path: Path, write: bool, patience: float) -> Iterator[duckdb.DuckDBP
     ) as error:
         raise PlatformError(
             f"{path} could not be {'written' if write else 'read'}: {first_line(error)} "
-            "Check the disk's free space and the file's permissions."
+            "Check the file, its permissions and the disk's free space."
         ) from None
 
 
@@ -84,4 +84,4 @@ def _in_use(path: Path, patience: float, error: Exception) -> str:
 
 
 def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".") + "."
+    return str(error).strip().partition("\n")[0].rstrip(".!") + "."
