@@ -1,9 +1,11 @@
 """Seeded source data, written once and then found in a cache folder."""
 
+import json
 import tempfile
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import astuple, dataclass, replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.contenders import DATE_FORMAT, ENCODING, HEADER
+from benchmarks import api
+from benchmarks.contenders import DATE_FORMAT, ENCODING, HEADER, PAGE_SIZE
 
 _VERSION = 1  # raise it when a generator changes, so that cached data is not reused
 _SEED = 20240101
@@ -41,6 +44,10 @@ class Dataset(ABC):
     def add_file(self, folder: Path) -> None:
         """Writes the file that would arrive next."""
         raise NotImplementedError(f"{type(self).__name__} has no next file")
+
+    def served(self, folder: Path) -> AbstractContextManager[Path | str]:
+        """Where contenders find what was written into the folder."""
+        return nullcontext(folder)
 
     def cached(self, cache: Path) -> Path:
         folder = cache / "-".join(map(str, (type(self).__name__, _VERSION, *astuple(self))))
@@ -145,3 +152,37 @@ class PaymentFiles(Dataset):
             f"{id_:06};{days[age]};{_PAYERS[payer]};{f'{cents / 100:,.2f}'.translate(marks)}"
             for id_, (age, payer, cents) in enumerate(draws.tolist(), number * self.rows)
         ]
+
+
+@dataclass(frozen=True)
+class ApiRecords(Dataset):
+    """Flat JSON records, served with offset paging and a total."""
+
+    records: int
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, records=max(1, round(self.records * factor)))
+
+    def describe(self) -> str:
+        return f"{self.records:,} JSON records from an API, {PAGE_SIZE} a page, merged by id"
+
+    def served(self, folder: Path) -> AbstractContextManager[str]:
+        return api.serving(folder / "records.jsonl")
+
+    def write(self, folder: Path) -> None:
+        random = np.random.default_rng(_SEED)
+        draws = random.integers([30_000_000, 100_000, 5_000], size=(self.records, 3))
+        start = datetime.fromisoformat(str(_FIRST_DAY))
+        folder.mkdir(parents=True)
+        with (folder / "records.jsonl").open("w") as file:
+            for id_, (second, cents, clicks) in enumerate(draws.tolist()):
+                record = {
+                    "id": id_,
+                    "updated_at": f"{start + timedelta(seconds=second):%Y-%m-%dT%H:%M:%SZ}",
+                    "campaign": f"Campaign {id_}",
+                    **{name: values[second % len(values)] for name, values in _LABELS.items()},
+                    "cost": cents / 100,
+                    "clicks": clicks,
+                    "active": clicks % 3 > 0,
+                }
+                print(json.dumps(record, separators=(",", ":")), file=file)

@@ -9,7 +9,17 @@ from typing import Any
 
 import yaml
 
-from benchmarks.contenders import ENCODING, HEADER, KEY, KEYED_PARQUET, PARQUET, PAYMENTS, TABLE
+from benchmarks.contenders import (
+    API,
+    ENCODING,
+    HEADER,
+    KEY,
+    KEYED_PARQUET,
+    PAGE_SIZE,
+    PARQUET,
+    PAYMENTS,
+    TABLE,
+)
 from benchmarks.measure import Command
 
 _COLUMNS = {
@@ -21,7 +31,12 @@ _COLUMNS = {
 }
 _PAYMENT_TYPES = {"id": "STRING", "paid_on": "DATE", "payer": "STRING", "amount": "NUMERIC"}
 _SOURCE_OPTIONS = {PAYMENTS: {"encoding": ENCODING}}
+_API_OPTIONS = {
+    "records": "data",
+    "paginate": {"type": "offset", "limit": PAGE_SIZE, "total": "total"},
+}
 _TABLE_OPTIONS: dict[str, dict[str, Any]] = {
+    API: {"key": "id", "columns": {"id": "INT64", "updated_at": "TIMESTAMP"}},
     PARQUET: {"columns": _COLUMNS},
     KEYED_PARQUET: {"columns": _COLUMNS, "key": list(KEY), "keep": {"max": "cost"}},
     # No delimiter, header row, date format or decimal mark: finding them is part of our time.
@@ -40,7 +55,7 @@ class Contender(ABC):
     name: str
 
     @abstractmethod
-    def set_up(self, task: str, source: Path, folder: Path) -> list[Command]:
+    def set_up(self, task: str, source: Path | str, folder: Path) -> list[Command]:
         """Writes any configuration into `folder`, and returns the commands to time there."""
 
 
@@ -48,9 +63,10 @@ class Contender(ABC):
 class Ours(Contender):
     then_read: bool = False
 
-    def set_up(self, task: str, source: Path, folder: Path) -> list[Command]:
+    def set_up(self, task: str, source: Path | str, folder: Path) -> list[Command]:
         files = {"type": "files", "url": f"{source}/{{date}}/*", **_SOURCE_OPTIONS.get(task, {})}
-        project = {"tables": {TABLE: {"source": files, **_TABLE_OPTIONS[task]}}}
+        options = {"type": "rest", "url": source, **_API_OPTIONS} if task == API else files
+        project = {"tables": {TABLE: {"source": options, **_TABLE_OPTIONS[task]}}}
         (folder / "platform.yaml").write_text(yaml.safe_dump(project, sort_keys=False))
         bqp = str(Path(sysconfig.get_path("scripts"), "bqp"))
         sync = (bqp, "sync")
@@ -61,7 +77,7 @@ class Ours(Contender):
 class Script(Contender):
     module: str
 
-    def set_up(self, task: str, source: Path, folder: Path) -> list[Command]:
+    def set_up(self, task: str, source: Path | str, folder: Path) -> list[Command]:
         return [(sys.executable, "-m", f"benchmarks.contenders.{self.module}", task, str(source))]
 
 

@@ -5,13 +5,13 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
 
-from benchmarks.contenders import DATABASE, PAYMENTS, TABLE
+from benchmarks.contenders import API, DATABASE, PAYMENTS, TABLE
 from benchmarks.lineup import FLOOR, PEERS, Contender
 from benchmarks.measure import Command, CommandError, Usage, measure
 from benchmarks.workloads import Step, Workload
@@ -60,12 +60,12 @@ class _Lane:
 def run_workload(
     workload: Workload, contenders: Sequence[Contender], runs: int, scale: float, cache: Path
 ) -> list[Result]:
-    with tempfile.TemporaryDirectory(prefix="run-", dir=cache) as scratch:
+    with tempfile.TemporaryDirectory(prefix="run-", dir=cache) as scratch, ExitStack() as servers:
         lanes = []
         for size in workload.sizes:
             _progress(f"{workload.name}: preparing {size}× data")
             folder = Path(scratch, str(size))
-            lanes += _prepare(workload, contenders, scale, size, cache, folder)
+            lanes += _prepare(workload, contenders, scale, size, cache, folder, servers)
         # In turns, so that a busy spell on the machine slows every contender alike.
         for number in range(1, runs + 1):
             for lane in lanes:
@@ -83,16 +83,18 @@ def _prepare(
     size: int,
     cache: Path,
     scratch: Path,
+    servers: ExitStack,
 ) -> list[_Lane]:
     data = workload.data.scaled(scale).scaled(size)
     source = data.cached(cache)
     if workload.step is Step.ONE_NEW_FILE:  # the cache must not gain the file
         source = shutil.copytree(source, scratch / "source")
+    address = servers.enter_context(data.served(source))
     lanes = []
     for contender in contenders:
         folder = scratch / contender.name
         folder.mkdir(parents=True)
-        commands = contender.set_up(workload.task, source, folder)
+        commands = contender.set_up(workload.task, address, folder)
         lane = _Lane(Result(contender, size), workload.task, commands, folder)
         if workload.step is not Step.FIRST_LOAD:
             with _noting_failure(lane.result):
@@ -101,13 +103,13 @@ def _prepare(
         lanes.append(lane)
     if workload.step is Step.ONE_NEW_FILE:
         data.add_file(source)
-    expected = _expected(workload.task, source, scratch)
+    expected = _expected(workload.task, address, scratch)
     for lane in lanes:
         lane.result.expected = expected
     return lanes
 
 
-def _expected(task: str, source: Path, scratch: Path) -> Totals:
+def _expected(task: str, source: Path | str, scratch: Path) -> Totals:
     """What the floor makes of the whole source at once. That also warms the page cache."""
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
@@ -127,6 +129,8 @@ def _time(lane: _Lane, check: bool) -> None:
 
 def _totals(task: str, folder: Path) -> Totals:
     money, others = ("amount", "hash(id, paid_on, payer)") if task == PAYMENTS else ("cost", "0")
+    if task == API:
+        others = "hash(id::BIGINT, epoch(updated_at), campaign, clicks::BIGINT, active)"
     query = (
         f"SELECT COUNT(*), COALESCE(SUM(ROUND({money} * 100)::BIGINT), 0), "
         f"COALESCE(BIT_XOR({others}), 0) FROM {TABLE}"

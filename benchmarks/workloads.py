@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from benchmarks.contenders import KEYED_PARQUET, PARQUET, PAYMENTS
-from benchmarks.data import CostFiles, Dataset, OneCostFile, PaymentFiles
+from benchmarks.contenders import API, KEYED_PARQUET, PARQUET, PAYMENTS
+from benchmarks.data import ApiRecords, CostFiles, Dataset, OneCostFile, PaymentFiles
 from benchmarks.lineup import BQP, BQP_AND_READ, DLT_BUILTIN, DLT_TUNED, FLOOR, PEERS, Contender
 
 
@@ -45,6 +45,7 @@ WORKLOADS = {
         Workload("W3", PAYMENTS, _EXPORTS, (BQP, DLT_TUNED, FLOOR)),
         # Built-in dlt would take minutes over all of it.
         Workload("W3S", PAYMENTS, _EXPORTS.scaled(0.1), _UNKEYED),
+        Workload("W4", API, ApiRecords(200_000), _UNKEYED),
         Workload("W5", KEYED_PARQUET, _LARGE_FILES, (BQP, *PEERS, FLOOR), Step.ONE_NEW_FILE),
         Workload("W6", PARQUET, _SMALL_FILES, _UNKEYED, Step.NOTHING_NEW),
         Workload("G1", KEYED_PARQUET, _LARGE_FILES, (BQP,), sizes=(1, 10)),

@@ -14,8 +14,11 @@ KEY = ("dt", "network", "currency", "platform")
 PARQUET = "parquet"  # every row of every file
 KEYED_PARQUET = "keyed-parquet"  # the row with the highest cost for each key
 PAYMENTS = "payments"  # every row of finance exports, with their dates and amounts typed
+API = "api"  # the records of a JSON API, one row an id; SOURCE is its address
 
-# How those exports are written
+PAGE_SIZE = 100
+
+# How finance exports are written
 ENCODING = "cp1250"
 TITLE_ROWS = 2
 HEADER = {"id": "ID", "paid_on": "Data płatności", "payer": "Płatnik", "amount": "Kwota"}

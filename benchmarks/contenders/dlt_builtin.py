@@ -5,7 +5,15 @@ import sys
 from dlt.extract import DltResource
 from dlt.sources.filesystem import read_csv, read_parquet
 
-from benchmarks.contenders import DATE_FORMAT, ENCODING, HEADER, PAYMENTS, TITLE_ROWS
+from benchmarks.contenders import (
+    API,
+    DATE_FORMAT,
+    ENCODING,
+    HEADER,
+    PAGE_SIZE,
+    PAYMENTS,
+    TITLE_ROWS,
+)
 from benchmarks.contenders.dlt_pipeline import hints, load, new_files
 
 
@@ -28,7 +36,19 @@ def payments(source: str) -> DltResource:
     return rows
 
 
+def api_records(url: str) -> DltResource:
+    from dlt.sources.rest_api import rest_api_resources
+
+    paginator = {"type": "offset", "limit": PAGE_SIZE, "total_path": "total"}
+    endpoint = {"path": url, "data_selector": "data", "paginator": paginator}
+    resource = {"name": "records", "endpoint": endpoint, **hints(API)}
+    return rest_api_resources({"client": {"base_url": url}, "resources": [resource]})[0]
+
+
 def main(task: str, source: str) -> None:
+    if task == API:
+        load(api_records(source))
+        return
     if task == PAYMENTS:
         load(payments(source))
         return

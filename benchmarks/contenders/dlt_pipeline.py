@@ -6,7 +6,7 @@ import dlt
 from dlt.extract import DltResource
 from dlt.sources.filesystem import filesystem
 
-from benchmarks.contenders import DATABASE, DATASET, KEY, KEYED_PARQUET, NAME
+from benchmarks.contenders import API, DATABASE, DATASET, KEY, KEYED_PARQUET, NAME
 
 
 def new_files(source: str) -> DltResource:
@@ -21,6 +21,8 @@ def new_files(source: str) -> DltResource:
 
 def hints(task: str) -> dict[str, Any]:
     """`dedup_sort` ranks rows within one load only: a later load replaces a higher stored cost."""
+    if task == API:
+        return {"write_disposition": "merge", "primary_key": "id"}
     if task != KEYED_PARQUET:
         return {"write_disposition": "append"}
     return {

@@ -13,7 +13,15 @@ import pyarrow.parquet as pq
 from dlt.common.storages.fsspec_filesystem import FileItemDict
 from dlt.extract import DltResource
 
-from benchmarks.contenders import DATE_FORMAT, ENCODING, HEADER, PAYMENTS, TITLE_ROWS
+from benchmarks.contenders import (
+    API,
+    DATE_FORMAT,
+    ENCODING,
+    HEADER,
+    PAGE_SIZE,
+    PAYMENTS,
+    TITLE_ROWS,
+)
 from benchmarks.contenders.dlt_pipeline import hints, load, new_files
 
 
@@ -46,9 +54,32 @@ def _payments(path: str) -> pa.Table:
     )
 
 
+@dlt.resource
+def read_api(url: str) -> Iterator[pa.Table]:
+    """One Arrow table for each 50,000 records, through dlt's own retrying session and orjson."""
+    from dlt.common import json
+    from dlt.sources.helpers.requests import Client
+
+    session = Client().session
+    session.trust_env = False  # or each request looks for proxies and a .netrc
+    records: list[dict[str, object]] = []
+    offset, total = 0, 1
+    while offset < total:
+        page = json.loadb(session.get(url, params={"offset": offset, "limit": PAGE_SIZE}).content)
+        records += page["data"]
+        offset, total = offset + PAGE_SIZE, page["total"]
+        if len(records) >= 50_000 or offset >= total:
+            rows = pa.Table.from_pylist(records)
+            at = rows.column_names.index("updated_at")
+            yield rows.set_column(at, "updated_at", rows[at].cast(pa.timestamp("us", "UTC")))
+            records = []
+
+
 def tuned_rows(task: str, source: str) -> DltResource:
     # The local state is intact, so there is no need to look for another in the warehouse.
     os.environ["RESTORE_FROM_DESTINATION"] = "false"
+    if task == API:
+        return read_api(source)
     if task == PAYMENTS:
         return new_files(source) | read_payment_pages
     rows = new_files(source) | read_pages

@@ -6,6 +6,7 @@ import sys
 import duckdb
 
 from benchmarks.contenders import (
+    API,
     DATABASE,
     DATASET,
     DATE_FORMAT,
@@ -22,6 +23,10 @@ from benchmarks.contenders import (
 _KEY = ", ".join(KEY)
 _PAYMENT_TYPES = dict.fromkeys(HEADER, "TEXT") | {"paid_on": "DATE"}
 _SELECT = {
+    API: (
+        "SELECT DISTINCT ON (id) * FROM "
+        "(SELECT UNNEST(data, max_depth := 2) FROM read_json({files}, sample_size=10))"
+    ),
     PARQUET: "SELECT * FROM read_parquet({files})",
     KEYED_PARQUET: f"SELECT {_KEY}, MAX(cost) AS cost FROM read_parquet({{files}}) GROUP BY ALL",
     PAYMENTS: (
@@ -67,9 +72,21 @@ def _as_utf8(source: str) -> str:
     return "utf8"
 
 
+def _downloaded(url: str) -> str:
+    """DuckDB speaks HTTP only with an extension, and cannot page."""
+    from benchmarks.contenders.api_pages import bodies
+
+    os.makedirs("pages/all")
+    with open("pages/all/pages.jsonl", "wb") as file:
+        file.writelines(body + b"\n" for body in bodies(url))
+    return "pages"
+
+
 def main(task: str, source: str) -> None:
     if task == PAYMENTS:
         source = _as_utf8(source)
+    elif task == API:
+        source = _downloaded(source)
     since = os.path.getmtime(DATABASE) if os.path.exists(DATABASE) else None
     with duckdb.connect(DATABASE) as connection:
         connection.execute(statement(task, source, since))

@@ -1,6 +1,7 @@
 """The `rest` source's options."""
 
 import re
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
@@ -104,7 +105,10 @@ class RestConfig(StreamConfig):
         for name, value in params.items():
             if isinstance(value, dict):
                 raise fault(f'a query cannot nest. Write each part as "{name}[part]": value.', name)
-        return params
+        return {  # YAML reads an unquoted time as a datetime, whose own spelling is not ISO
+            name: value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else value
+            for name, value in params.items()
+        }
 
     @field_validator("rate_limit", mode="before")
     @classmethod

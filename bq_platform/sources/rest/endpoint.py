@@ -1,0 +1,133 @@
+"""The requests that a source's options describe, and which parts of them are secret."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+from bq_platform.config.base import VARIABLE
+from bq_platform.config.project import Project
+from bq_platform.config.rest import RestConfig
+from bq_platform.errors import ConfigError
+from bq_platform.sources.cursor import at_path
+from bq_platform.sources.http import HttpClient, Pacer, RateLimit
+from bq_platform.sources.rest.document import Document
+
+_CREDENTIAL = re.compile(
+    "api.?key|^key$|secret|^auth$|authoriz|passw|^sig$|signature|credential|(access|auth|api).?token",
+    re.IGNORECASE,
+)
+_SECRET_LENGTH = 8
+
+
+class Endpoint:
+    def __init__(self, options: RestConfig, project: Project) -> None:
+        self._options = options
+        self._headers = {name: value.get_secret_value() for name, value in options.headers.items()}
+        try:
+            self._parts = urlsplit(options.url)
+        except ValueError:
+            raise ConfigError("`url` is not a web address. Mend it.") from None
+        self._query = dict(parse_qsl(self._parts.query, keep_blank_values=True)) | options.params
+        self._base = f"{self._parts.scheme}://{self._parts.netloc.rpartition('@')[2]}"
+        self._settings = [*_leaves(self._query), *_leaves(options.body)]
+        texts = [self._parts.path, *self._headers.values(), *(v for _, v in self._settings)]
+        self._variables = {v for v in _variables(project) if any(v in text for text in texts)}
+        self._secrets = {value for value in self._variables if len(value) >= _SECRET_LENGTH}
+        self._secrets |= {value for name, value in self._settings if _CREDENTIAL.search(name)}
+        self._secrets -= {""}
+        path = self._parts.path
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            path = path.replace(secret, "***")
+        self.label = self._base + path
+        limit = options.rate_limit
+        self._pacer = Pacer(RateLimit.parse(limit)) if limit else None
+
+    def selection(self) -> object:
+        """What decides which records are served. A new key or token does not."""
+        settings = [
+            (name, value)
+            for name, value in self._settings
+            if not _CREDENTIAL.search(name) and not ("token" in name and value in self._variables)
+        ]
+        return [self.label, self._options.method, sorted(settings)]
+
+    def connect(self) -> HttpClient:
+        return HttpClient(
+            self._options.url,
+            headers={"Accept": "application/json"} | self._headers,
+            params=self._options.params,
+            secrets=self._secrets,
+            pacer=self._pacer,
+        )
+
+    def given(self, name: str) -> Any:
+        """The value that the options themselves give a parameter."""
+        return self._query.get(name, at_path(self._options.body, name))
+
+    def fetch(self, client: HttpClient, values: Mapping[str, Any], link: str = "") -> Document:
+        """Each value goes where the options have its name; or else in the body, if there is one."""
+        body, params = deepcopy(self._options.body), {}
+        for name, value in values.items():
+            if body is not None and name not in self._query:
+                _put(body, name, value)
+            elif not link:  # a link brings its own query
+                params[name] = value
+        reply = client.request(self._options.method, link, params=params, json=body)
+        return Document(reply, self._options.records)
+
+    def storable(self, link: str) -> str | None:
+        """A link without what the client adds to it anyway. None if a secret would remain."""
+        parts = urlsplit(link)
+        pairs = [
+            (name, value)
+            for name, value in parse_qsl(parts.query, keep_blank_values=True)
+            if name not in self._query or str(self._query[name]) != value
+        ]
+        is_own = link.partition("?")[0] == self._base + self._parts.path
+        kept = parts._replace(query=urlencode(pairs))
+        short = f"?{kept.query}" if is_own else kept.geturl()
+        tokens = [value.split()[-1] for value in self._headers.values() if value.strip()]
+        secrets = [*self._secrets, *(token for token in tokens if len(token) >= _SECRET_LENGTH)]
+        has_secret = any(secret in unquote(short) for secret in secrets) or "@" in parts.netloc
+        return None if has_secret or any(_CREDENTIAL.search(name) for name, _ in pairs) else short
+
+
+def _put(body: Any, path: str, value: Any) -> None:
+    """At a dotted path, in which a number is a place in a list. None takes out a placeholder."""
+    *parents, last = [path] if path in body else path.split(".")
+    try:
+        for step in parents:
+            if value is None and at_path(body, step) is None:
+                return
+            body = body[int(step)] if isinstance(body, list) else body.setdefault(step, {})
+        if value is not None:
+            body[int(last) if isinstance(body, list) else last] = value
+        elif isinstance(body, dict) and body.get(last) is None:
+            body.pop(last, None)
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise ConfigError(f"`body` has no place for the parameter {path}. Mend either.") from None
+
+
+def _leaves(data: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from _leaves(value, f"{name}.{key}" if name else str(key))
+    elif isinstance(data, list):
+        for value in data:
+            yield from _leaves(value, name)
+    elif data is not None:
+        yield name, str(data)
+
+
+def _variables(project: Project) -> set[str]:
+    """The values that the project's `rest` sources take from the environment."""
+    values = set()
+    for table in project.declared.values():
+        if isinstance(source := table.source, RestConfig):
+            for match in VARIABLE.finditer(str([source.url, source.params, source.body])):
+                with suppress(ConfigError):  # another table's
+                    values.add(project.expanded(match[0]))
+    return values

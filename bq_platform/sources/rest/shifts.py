@@ -1,0 +1,55 @@
+"""Signs that a list moved under its offsets or page numbers, and so may have hidden a record."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+
+from bq_platform.config.table import TableOptions
+from bq_platform.schema import names
+from bq_platform.sources.cursor import at_path
+from bq_platform.sources.rest.document import Record
+
+
+class Shifts:
+    def __init__(self, table: TableOptions, total: int | None, seen: bool) -> None:
+        self.total = total
+        self.seen = seen
+        self._table = table
+        self._paths: list[str] | None = None
+        self._hashes: set[int] = set()
+
+    def watch(self, records: Sequence[Record], total: int | None) -> None:
+        if records and total is not None:  # past the end, some APIs say 0
+            self.seen |= self.total not in (None, total)
+            self.total = total
+        hashes = set(map(hash, self._keys(records)))
+        self.seen |= not self._hashes.isdisjoint(hashes)
+        self._hashes |= hashes
+
+    def fingerprint(self, records: Sequence[Record]) -> str:
+        """Of a page's keys. Short, so that it tells nothing of a masked one."""
+        return sha256("\n".join(self._keys(records)).encode()).hexdigest()[:6]
+
+    def _keys(self, records: Sequence[Record]) -> list[str]:
+        if not records:
+            return []
+        if self._paths is None:
+            self._paths = self._key_paths(records[0])
+        if not self._paths:
+            return list(map(repr, records))
+        if len(self._paths) == 1 and "." not in (field := self._paths[0]):
+            return [repr(record.get(field)) for record in records]
+        return [repr([at_path(record, path) for path in self._paths]) for record in records]
+
+    def _key_paths(self, record: Record) -> list[str]:
+        """Empty if the key is made by a transform: whole records are then compared."""
+        fields, paths = list(record), []
+        for name in self._table.key:
+            column = self._table.column(name)
+            path = (column and column.from_) or name
+            if at_path(record, path, ...) is ...:
+                found = names.match({name: [path, name]}, fields)
+                if not found:
+                    return []
+                path = fields[found[name][0]]
+            paths.append(path)
+        return paths
