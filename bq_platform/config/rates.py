@@ -1,11 +1,17 @@
 """The `rates` source's options."""
 
 import re
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from bq_platform.config.base import VARIABLE, Model, fault
+
+
+def _check_currency(code: str) -> str:
+    if not re.fullmatch("[A-Za-z]{3}", code):
+        raise ValueError("write a currency's three-letter code, such as USD or EUR")
+    return code.upper()
 
 
 class RatesConfig(Model):
@@ -13,7 +19,7 @@ class RatesConfig(Model):
 
     type: Literal["rates"]
     provider: Literal["frankfurter", "currencyapi", "ecb_file"]
-    base: str = "USD"
+    base: Annotated[str, AfterValidator(_check_currency)] = "USD"
     url: str | None = Field(None, min_length=1)  # None: the provider's public address
     api_key: SecretStr | None = None
 
@@ -24,13 +30,6 @@ class RatesConfig(Model):
     @property
     def is_local(self) -> bool:
         return self.url is not None and not self.url.lower().startswith(("http://", "https://"))
-
-    @field_validator("base")
-    @classmethod
-    def _check_base(cls, code: str) -> str:
-        if not re.fullmatch("[A-Za-z]{3}", code):
-            raise ValueError("write a currency's three-letter code, such as USD or EUR")
-        return code.upper()
 
     @model_validator(mode="after")
     def _check(self) -> Self:

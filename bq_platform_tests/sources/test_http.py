@@ -149,7 +149,8 @@ def test_an_echo_of_a_secret_is_hidden(server, pauses, caplog, status):
     def echo(call):
         basic, custom = (call.headers[name].split()[1] for name in ("authorization", "x-custom"))
         text = f"{call.target} {call.query['appid']} {basic} {custom} s3cret-login"
-        return Reply(status, text.encode(), {"bad header s3cret-header": "x"})
+        # The length goes first: nothing after a malformed header is read.
+        return Reply(status, text.encode(), {"content-length": "", "bad s3cret-header": "x"})
 
     server.interfere = echo
     shown = failure(HttpClient(with_login(server.address), **CREDENTIALS)) + caplog.text

@@ -168,6 +168,12 @@ def test_wrong_options_are_refused(local, provider, options, message):
         Project.load(local.root)
 
 
+def test_options_may_come_from_the_environment(local, frankfurter):
+    (local.root / ".env").write_text(f"RATES_BASE=pln\nRATES_URL={frankfurter.address}\n")
+    declare(local, "frankfurter", "${RATES_URL}", base="${RATES_BASE}").load()
+    assert rates_on(local, "2024-03-28")["PLN"] == 1
+
+
 @pytest.mark.parametrize("version", ["", "/v1", "/v2/"])
 def test_frankfurter_loads_from_the_start_and_then_looks_back_briefly(local, frankfurter, version):
     declare(local, "frankfurter", frankfurter.address + version).load()
