@@ -1,5 +1,6 @@
 """`bqp demo`: ad costs that arrive as Parquet files, some of them late."""
 
+import json
 import random
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import product
@@ -52,6 +53,13 @@ tables:
       title: {type: STRING, from: Tytuł}
     new_columns: refuse
     every: 5s
+
+  crm.deals:
+    description: Invented deals, in the shape of HubSpot's replies and typed as they would be.
+    # For your own, set HUBSPOT_TOKEN and write  source: {type: hubspot, object: deals}
+    source: {type: python, function: "sample_crm:deals"}
+    key: id
+    every: 1m
 """
 AD_NETWORK = """\
 -- A rate holds from its day until the next one is published, so a weekend takes Friday's.
@@ -76,6 +84,20 @@ FROM ads.costs AS c
 LEFT JOIN rates AS r
   ON r.currency_code = c.currency AND DATE(c.dt) >= r.valid_from AND DATE(c.dt) < r.valid_until
 """
+_SAMPLE_CRM = '''\
+"""Reads data/deals.json in place of HubSpot, so that the demo needs no account."""
+
+import json
+from pathlib import Path
+
+from bq_platform.sources.hubspot.rows import Converter
+
+
+def deals():
+    sample = json.loads((Path(__file__).parent / "data" / "deals.json").read_bytes())
+    convert = Converter(sample["properties"], list(sample["associations"]))
+    yield convert(sample["results"], sample["associations"])
+'''
 _PAYMENTS = {
     "january.csv": [
         "067872;05.01.2024;7 931,29;Usługi księgowe",
@@ -94,6 +116,9 @@ _QUERIES = {
         SELECT * FROM ads.ad_network ORDER BY dt, network, platform LIMIT 8""",
     "finance.payments, from CP1250 text with a title, semicolons and decimal commas:": """
         SELECT id, paid_on, amount, title FROM finance.payments ORDER BY id""",
+    "crm.deals, typed from HubSpot's text. A value that does not fit is kept beside it:": """
+        SELECT id, dealname, amount, hs_is_closed, companies, unparsed_values
+        FROM crm.deals ORDER BY id LIMIT 5""",
 }
 
 
@@ -111,6 +136,7 @@ def run_demo(folder: Path) -> None:
         _write_costs(folder / "data" / "costs", first_day)
         write_files(folder, {"sql/ad_network.sql": AD_NETWORK, "data/rates.csv": _rates(first_day)})
         _write_payments(folder / "data" / "payments")
+        write_files(folder, {"sample_crm.py": _SAMPLE_CRM, "data/deals.json": _deals(first_day)})
     elif not config.read_bytes().startswith(_FIRST_LINE.encode()):
         raise ConfigError(f"{folder} holds another project. Name a new folder for the demo.")
     print(f"Loading the sample project in {folder} through Dagster…", flush=True)
@@ -132,6 +158,28 @@ def _rates(first_day: date) -> str:
     days = (first_day + timedelta(days=offset) for offset in range(-4, _DAYS))
     rows = [f"{day},1.{80 + day.day:03},4.{300 + day.day}," for day in days if day.weekday() < 5]
     return "\n".join(["Date,USD,PLN,", *reversed(rows), ""])
+
+
+def _deals(first_day: date) -> str:
+    chance = random.Random(1)
+    deals, companies = [], {}
+    for number in range(24):
+        id_, day = str(1001 + number), first_day + timedelta(days=number % _DAYS)
+        stage = chance.choice(["qualifiedtobuy", "contractsent", "closedwon", "closedlost"])
+        values = {
+            "dealname": f"{chance.choice(['Renewal', 'Pilot', 'Upgrade'])} {number + 1}",
+            "amount": "1200;1500" if number == 2 else f"{chance.uniform(500, 20_000):.2f}",
+            "dealstage": stage,
+            "hs_is_closed": "true" if stage.startswith("closed") else "false",
+            "closedate": f"{day + timedelta(days=30)}T12:00:00Z",
+        }
+        times = {"createdAt": f"{first_day}T08:00:00Z", "updatedAt": f"{day}T15:30:00Z"}
+        deals.append({"id": id_, "properties": values, **times})
+        companies[id_] = [str(n) for n in chance.sample(range(501, 510), chance.randint(1, 2))]
+    kinds = {"amount": "number", "hs_is_closed": "bool", "closedate": "datetime"}
+    properties = {"dealname": "string", "dealstage": "enumeration", **kinds}
+    sample = {"properties": properties, "results": deals, "associations": {"companies": companies}}
+    return json.dumps(sample, indent=2)
 
 
 def _write_payments(folder: Path) -> None:

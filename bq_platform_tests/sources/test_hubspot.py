@@ -411,6 +411,6 @@ def test_mistakes_are_named(local, hubspot):
         "Did you mean 'amount'" in declare(local, hubspot, source={"properties": "amont"}).fault()
     )
     assert "no object type 'daels'" in declare(local, hubspot, "daels").fault()
-    assert "key is `id`" in declare(local, hubspot, key="name").fault()
+    assert "the record's own" in declare(local, hubspot, columns={"id": "NUMERIC"}).fault()
     with pytest.raises(ConfigError, match="owners have no properties"):
         declare(local, hubspot, "owners", source={"properties": ["email"]}).table()

@@ -1,0 +1,1 @@
+"""HubSpot's CRM, through its dated API."""

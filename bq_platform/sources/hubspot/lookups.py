@@ -1,0 +1,100 @@
+"""Owners and pipelines: short lists without search or properties, read whole each time."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from bq_platform.config import types
+from bq_platform.config.hubspot import HubSpotConfig
+from bq_platform.sources.hubspot.client import VERSION, Client, Json
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_SHARED = {"archived": "BOOL", "created_at": "TIMESTAMP", "updated_at": "TIMESTAMP"}
+_COLUMNS = {
+    "owners": {
+        **dict.fromkeys(("id", "email", "first_name", "last_name", "type", "user_id"), "STRING"),
+        "teams": "ARRAY<STRUCT<id STRING, name STRING, is_primary BOOL>>",
+        **_SHARED,
+    },
+    "pipelines": {
+        "id": "STRING",
+        "label": "STRING",
+        "display_order": "INT64",
+        "stages": "ARRAY<STRUCT<id STRING, label STRING, display_order INT64, is_closed BOOL, "
+        "probability FLOAT64, archived BOOL, metadata STRING>>",
+        **_SHARED,
+    },
+}
+
+
+def fetch(client: Client, options: HubSpotConfig) -> list[Json]:
+    if options.object == "pipelines":
+        return list(map(_pipeline, client.get(f"crm/pipelines/{VERSION}/{options.of}")["results"]))
+    # Those who have left still own old deals, so they stay, marked as archived.
+    owners = {
+        str(owner["id"]): _owner(owner)
+        for archived in (True, False)
+        for page, _ in client.pages(f"crm/owners/{VERSION}", archived=archived)
+        for owner in page
+    }
+    return list(owners.values())
+
+
+def typed(rows: Sequence[Json], kind: str) -> "pa.Table":
+    import pyarrow as pa
+
+    from bq_platform.schema import arrays, records
+    from bq_platform.schema.convert import convert
+
+    def column(name: str, type_: str) -> pa.Array:
+        texts = [None if row[name] is None else records.spelled(row[name]) for row in rows]
+        return convert(arrays.strings(texts), types.parse_type(type_)).values
+
+    columns = _COLUMNS[kind]
+    return pa.Table.from_arrays([column(*pair) for pair in columns.items()], list(columns))
+
+
+def _shared(record: Json) -> Json:
+    return {
+        "id": str(record["id"]),
+        "archived": record.get("archived", False),
+        "created_at": record.get("createdAt"),
+        "updated_at": record.get("updatedAt"),
+    }
+
+
+def _owner(owner: Json) -> Json:
+    return _shared(owner) | {
+        "email": owner.get("email"),
+        "first_name": owner.get("firstName"),
+        "last_name": owner.get("lastName"),
+        "type": owner.get("type"),
+        "user_id": owner.get("userId") or owner.get("userIdIncludingInactive"),
+        "teams": [
+            {"id": team.get("id"), "name": team.get("name"), "is_primary": team.get("primary")}
+            for team in owner.get("teams") or ()
+        ],
+    }
+
+
+def _pipeline(pipeline: Json) -> Json:
+    stages = sorted(pipeline.get("stages") or (), key=lambda stage: stage.get("displayOrder") or 0)
+    return _shared(pipeline) | {
+        "label": pipeline.get("label"),
+        "display_order": pipeline.get("displayOrder"),
+        "stages": list(map(_stage, stages)),
+    }
+
+
+def _stage(stage: Json) -> Json:
+    metadata: dict[str, Any] = dict(sorted((stage.get("metadata") or {}).items()))
+    return {
+        "id": stage.get("id"),
+        "label": stage.get("label"),
+        "display_order": stage.get("displayOrder"),
+        "is_closed": metadata.get("isClosed"),
+        "probability": metadata.get("probability"),
+        "archived": stage.get("archived", False),
+        "metadata": metadata,
+    }

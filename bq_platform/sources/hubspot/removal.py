@@ -1,0 +1,57 @@
+"""Which of a table's records HubSpot no longer has."""
+
+from collections.abc import Collection, Sequence
+
+from bq_platform.errors import ReadError, counted
+from bq_platform.sources.hubspot.client import PAGE
+from bq_platform.sources.hubspot.objects import ID, Objects, id_order, where
+
+_FEW = 10
+
+
+def suspects_by_count(objects: Objects, ids: Collection[str]) -> list[str]:
+    """The ids in each range where HubSpot counts fewer records than we have.
+
+    Halving finds one deletion among 100,000 in about 20 requests, where a listing takes 1,000.
+    It also finds what the list of archived records lacks: merges, purges, and any meeting.
+    """
+
+    def within(part: Sequence[str]) -> list[str]:
+        if len(part) <= 2 * PAGE:
+            return list(part)
+        middle = len(part) // 2
+        return [
+            id_
+            for half in (part[:middle], part[middle:])
+            if objects.count(where(ID, "GTE", half[0]), where(ID, "LTE", half[-1])) < len(half)
+            for id_ in within(half)
+        ]
+
+    return within(sorted(ids, key=id_order))
+
+
+def confirmed_gone(
+    objects: Objects, suspects: Collection[str], known: int, allow_deletes: bool
+) -> list[str]:
+    """Searches lag and listings shift, so only a read by id may condemn a record."""
+    gone = sorted(set(suspects) - objects.existing(sorted(suspects)))
+    if is_most(len(gone), known) and not allow_deletes:
+        try:
+            archived = objects.existing(gone, archived=True)
+        except ReadError:
+            archived = set()  # not every type offers it
+        # Archiving is somebody's choice. Vanishing may be the token of another account.
+        check_vanished(len(set(gone) - archived), known)
+    return gone
+
+
+def is_most(gone: int, known: int) -> bool:
+    return gone > 0 and (gone == known or (gone > _FEW and gone > known / 2))
+
+
+def check_vanished(gone: int, known: int) -> None:
+    if is_most(gone, known):
+        raise ReadError(
+            f"{gone:,} of {counted(known, 'record')} vanished from HubSpot at once, so none was "
+            "removed. Check that the token is of the right account, or sync with --allow-deletes."
+        )
