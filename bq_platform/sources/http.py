@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
+from functools import cache
 from html import escape
 from threading import Lock
 from typing import Any, Self
@@ -34,6 +35,7 @@ import msgspec
 import requests
 import tenacity
 from requests.adapters import HTTPAdapter
+from urllib3 import HTTPConnectionPool, Timeout
 from urllib3.exceptions import HTTPError as TransportError
 
 from bq_platform.errors import ConfigError, ReadError, counted
@@ -49,6 +51,7 @@ _MAX_SHOWN = 300
 _HIDDEN = "***"
 _SECRET_NAME = re.compile("key|token|secret|auth|pass|sig|cookie|cred", re.IGNORECASE)
 _SECRET_LENGTH = 8  # to hide each `EUR` or `100` too would leave messages unreadable
+_USUAL_HEADERS = {**requests.utils.default_headers(), "User-Agent": "bq_platform"}
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 Params = Mapping[str, Any]  # a list repeats its name, and None leaves it out
@@ -215,12 +218,15 @@ class HttpClient:
         self._pacer = pacer
         self._retry_rule = retry_rule
         self._attempts = attempts
-        self._timeout = (min(_CONNECT_SECONDS, timeout_seconds), timeout_seconds)
+        self._timeout = Timeout(
+            connect=min(_CONNECT_SECONDS, timeout_seconds), read=timeout_seconds
+        )
         self._max_wait = max_wait_seconds
         self._max_bytes = max_bytes
         # The pool without a Session around it, which would read ~/.netrc, share cookies between
         # threads, and follow redirects with our headers.
         self._adapter = HTTPAdapter(pool_maxsize=_POOL_SIZE)
+        self._route = cache(self._find_route)
 
     def __enter__(self) -> Self:
         return self
@@ -229,6 +235,7 @@ class HttpClient:
         self.close()
 
     def close(self) -> None:
+        self._route.cache_clear()
         self._adapter.close()
 
     def get(self, link: str = "", params: Params | None = None) -> Reply:
@@ -331,29 +338,45 @@ class HttpClient:
         return _Setback(_answer(reply), reply) if is_passing else reply
 
     def _send(self, call: _Call) -> Reply:
-        headers = requests.utils.default_headers()
-        headers["User-Agent"] = "bq_platform"
+        headers = requests.structures.CaseInsensitiveDict(_USUAL_HEADERS)
         if call.body is not None:
             headers["Content-Type"] = "application/json"
         headers.update(call.headers)
-        bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-        with self._adapter.send(
-            requests.Request(call.method, call.url, headers, data=call.body).prepare(),
-            stream=True,
+        parts = urlsplit(call.url)._replace(fragment="")
+        pool, wants_whole_url = self._route(f"{parts.scheme}://{parts.netloc}/")
+        target = parts if wants_whole_url else parts._replace(scheme="", netloc="")
+        # Straight to the pool: `requests` would take longer over a page than parsing it does.
+        with pool.urlopen(
+            call.method,
+            target._replace(path=parts.path or "/").geturl(),
+            call.body,
+            headers,
+            retries=False,
+            redirect=False,
+            assert_same_host=False,
             timeout=self._timeout,
-            verify=bundle or True,
-            proxies=requests.utils.get_environ_proxies(call.url),
+            preload_content=False,
         ) as response:
             body = bytearray()
-            for chunk in response.iter_content(1 << 16):
+            while chunk := response.read(1 << 20):
                 body += chunk
                 if len(body) > self._max_bytes:
                     raise HttpError(
                         f"{call.place} sent over {counted(self._max_bytes, 'byte')} in one reply. "
                         "Check `url`, or ask for smaller pages."
                     )
-        status = response.status_code
-        return Reply(call.place, status, call.url, response.headers, bytes(body), call.secrets)
+        place, status = call.place, response.status
+        return Reply(place, status, call.url, response.headers, bytes(body), call.secrets)
+
+    def _find_route(self, root: str) -> tuple[HTTPConnectionPool, bool]:
+        """The connections to an origin, and whether they lead to a proxy that reads addresses."""
+        request = requests.Request("GET", root).prepare()
+        verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
+        proxies = requests.utils.get_environ_proxies(root)
+        pool = self._adapter.get_connection_with_tls_context(request, verify, proxies)
+        self._adapter.cert_verify(pool, root, verify, None)  # type: ignore[no-untyped-call]
+        assert isinstance(pool, HTTPConnectionPool)
+        return pool, self._adapter.request_url(request, proxies) != "/"
 
 
 def _setback(call: _Call, error: Exception) -> _Setback:

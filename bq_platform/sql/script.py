@@ -54,7 +54,7 @@ class Script:
                 placed = [
                     starts[p.meta["start"]] for p in table.parts if p.meta.get("start") in starts
                 ]
-                if table.db and placed:
+                if table.db and table.name and placed:  # a dataset alone has no table name
                     reference = Reference(table.catalog or None, TableName(table.db, table.name))
                     needs_alias = isinstance(table.parent, exp.From | exp.Join) and not table.alias
                     holes.append(_Hole(*_name_span(tokens, placed), reference, not needs_alias))

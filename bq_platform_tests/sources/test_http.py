@@ -205,3 +205,19 @@ def test_netrc_is_not_read(server, tmp_path, monkeypatch):
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     HttpClient(server.address).get()
     assert "authorization" not in server.calls[0].headers
+
+
+def test_a_proxy_is_told_the_whole_address(server, other, monkeypatch):
+    monkeypatch.setenv("http_proxy", other.address)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    script(other, Reply(200, b"[1]", {}))
+    assert HttpClient(f"{server.address}/items?a=é b").get().json() == [1]
+    assert [call.target for call in other.calls] == [f"{server.address}/items?a=%C3%A9+b"]
+    assert not server.calls
+
+
+def test_a_link_is_sent_in_ascii_and_without_its_fragment(server):
+    script(server, Reply(200, b"[]", {}))
+    HttpClient(server.address).get("/größe x?a=%2C#top")
+    assert server.calls[0].target == "/gr%C3%B6%C3%9Fe%20x?a=%2C"

@@ -75,7 +75,13 @@ class Api:
                         return None
                     new = bigquery.Dataset(reference)
                     new.location = self.target.location or "US"
-                    found = self.client.create_dataset(new, exists_ok=True, **self.patient)
+                    try:
+                        found = self.client.create_dataset(new, **self.patient)
+                    except (exceptions.Conflict, exceptions.BadRequest) as error:
+                        try:  # another run may have made it meanwhile
+                            found = self.client.get_dataset(reference, **self.patient)
+                        except exceptions.NotFound:
+                            raise error from None
             wanted = self.target.location or found.location
             if found.location.lower() != wanted.lower():
                 raise ConfigError(
