@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs, so that `--help` is quick."""
 
+import gc
 import io
 import os
 import sys
@@ -277,6 +278,7 @@ def login(
 def main() -> None:
     # Nothing here multiplies matrices, and starting NumPy's thread pool takes time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)  # records come by the thousand, and have no cycles to look for
     if isinstance(sys.stdout, io.TextIOWrapper):  # data must survive an ASCII locale, as cron's
         sys.stdout.reconfigure(encoding="utf-8")
     try:

@@ -13,6 +13,7 @@ PROVENANCE_TYPES = {
     "_loaded_at": "TIMESTAMP",
     "_unit_id": "STRING",
 }
+UNPARSED = "unparsed_values"  # where a source keeps the text of values that belie their type
 PROVENANCE_NAMES = tuple(PROVENANCE_TYPES)
 SHARD_SUFFIX = "_YYYYMMDD"
 BOOKKEEPING_PREFIX = "_bqp_"

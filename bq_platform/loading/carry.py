@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import pyarrow as pa
 from msgspec.structs import replace
 
-from bq_platform.config.names import PROVENANCE_NAMES
+from bq_platform.config import types
+from bq_platform.config.names import PROVENANCE_NAMES, UNPARSED
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError
 from bq_platform.ledger import Entry
 from bq_platform.loading.job import Job
 from bq_platform.loading.spool import Spool
-from bq_platform.schema import arrays, names
+from bq_platform.schema import arrays, names, records
 from bq_platform.schema.columns import PROVENANCE, Column, Schema, by_name, common_type
 from bq_platform.schema.conform import hashed, lossless
 from bq_platform.warehouse.base import Stored
@@ -33,6 +34,9 @@ def carry(job: Job, stored: Stored, units: Sequence[Entry], schema: Schema, into
         carried = {}
         for source, destination in destinations:
             values = arrays.whole(rows.column(source.name))
+            is_unparsed = source.type == types.JSON and UNPARSED in (source.name, source.origin)
+            if is_unparsed and job.table.masked:
+                values = _without_masked(values, job.table)
             if values.null_count < len(values):
                 carried[destination.name] = _converted(values, source, destination, job.table)
                 grown[destination.name.lower()] = destination
@@ -63,7 +67,7 @@ def _destinations(
         for name, at in found.items()
         if table.columns[name].mask != "drop"
     ]
-    secret = {names.fold(spelling) for name in table.masked for spelling in wanted[name]}
+    secret = names.masked_spellings(table)
     for at, column in enumerate(before):
         if at in claimed or secret & {names.fold(column.name), names.fold(column.origin)}:
             continue
@@ -73,6 +77,21 @@ def _destinations(
         common = common_type(present.type, column.type) or present.type
         pairs.append((column, replace(present, type_name=str(common))))
     return pairs
+
+
+def _without_masked(unparsed: pa.Array, table: TableOptions) -> pa.Array:
+    """A value that did not fit its column is still that column's, and falls under its mask."""
+    secret = names.masked_spellings(table)
+
+    def kept(fields: object) -> object:
+        if not isinstance(fields, dict):
+            return fields
+        return {
+            name: text for name, text in fields.items() if names.fold(name) not in secret
+        } or None
+
+    left = [text and kept(records.decode(text)) for text in unparsed.to_pylist()]
+    return records.as_json(left).storage
 
 
 def _converted(values: pa.Array, source: Column, to: Column, table: TableOptions) -> pa.Array:

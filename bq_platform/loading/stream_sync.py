@@ -22,7 +22,7 @@ from bq_platform.sources.stream import Key, Page, Period, Read, State, Stream
 from bq_platform.warehouse.base import Stored
 
 BATCH_RECORDS = 20_000
-BATCH_CELLS = 1_000_000
+BATCH_CELLS = 200_000
 
 
 def period_of(window: Window, job: Job) -> Period | None:

@@ -99,3 +99,9 @@ def match(wanted: Mapping[str, Sequence[str]], headers: Sequence[str]) -> dict[s
                 if unmatched and (positions := free.get(likeness(spellings[rank]))):
                     found[name] = positions
     return found
+
+
+def masked_spellings(table: TableOptions) -> set[str]:
+    """Folded: each name under which a masked column's values may arrive."""
+    wanted = spellings(table)
+    return {fold(spelling) for name in table.masked for spelling in wanted[name]}

@@ -18,6 +18,7 @@ from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from functools import cache
 from html import escape
+from itertools import chain, count
 from threading import Lock
 from typing import Any, Self
 from urllib.parse import (
@@ -293,6 +294,8 @@ class HttpClient:
         return call
 
     def _send_patiently(self, call: _Call) -> Reply:
+        if isinstance(first := self._try(call), Reply):
+            return first
         backoff = tenacity.wait_random_exponential(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
 
         def pause(state: tenacity.RetryCallState) -> float:
@@ -306,12 +309,13 @@ class HttpClient:
                 )
             return asked + backoff(state)
 
+        tries = chain([first], (self._try(call) for _ in count()))
         result: Reply | _Setback = tenacity.Retrying(
             retry=tenacity.retry_if_result(lambda result: isinstance(result, _Setback)),
             stop=tenacity.stop_after_attempt(self._attempts),
             wait=pause,
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-        )(self._try, call)
+        )(next, tries)
         if isinstance(result, _Setback):
             raise HttpError(
                 f"{result.what} Gave up after {counted(self._attempts, 'attempt')}. "

@@ -414,3 +414,13 @@ def test_mistakes_are_named(local, hubspot):
     assert "the record's own" in declare(local, hubspot, columns={"id": "NUMERIC"}).fault()
     with pytest.raises(ConfigError, match="owners have no properties"):
         declare(local, hubspot, "owners", source={"properties": ["email"]}).table()
+
+
+def test_a_mask_added_later_reaches_values_that_did_not_fit(local, hubspot):
+    hubspot["deals"].types |= {"salary": "number"}
+    hubspot.put(1, amount="1;2", salary="lots")
+    hubspot.put(2, salary="plenty")
+    declare(local, hubspot).load()
+    declare(local, hubspot, columns={"salary": {"mask": "drop"}}).load()
+    stored = local.query("SELECT TO_JSON_STRING(unparsed_values) FROM ds.t_raw")
+    assert {text for (text,) in stored} - {None, "null"} == {'{"amount":"1;2"}'}

@@ -18,6 +18,7 @@ SECRET = "s3cr3t-0123456789"
 @pytest.fixture
 def api(monkeypatch):
     monkeypatch.setattr(http, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("bq_platform.sources.rest.paging.SLOW_REPLY_SECONDS", 0)  # read ahead
     api = Api()
     api.fill(45)
     with http_server(api.answer) as api.address:

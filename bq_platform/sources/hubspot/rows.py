@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bq_platform.config import types
+from bq_platform.config.names import UNPARSED
 from bq_platform.config.table import TableOptions
 from bq_platform.config.types import ColumnType
 from bq_platform.schema import arrays, names, text
@@ -18,7 +19,6 @@ from bq_platform.schema.records import as_json, spelled
 from bq_platform.sources.hubspot.client import Json
 from bq_platform.sources.hubspot.objects import Links, id_order, ids_of
 
-UNPARSED = "unparsed_values"
 _TIMES = {"created_at": "createdAt", "updated_at": "updatedAt"}
 _TYPES = {
     "number": types.NUMERIC,
@@ -46,8 +46,7 @@ class Converter:
         matches = names.match(names.spellings(table), headers)
         declared = {headers[at]: table.columns[n] for n, found in matches.items() for at in found}
         self._has_unparsed = UNPARSED in declared or table.new_columns == "add" or not table.columns
-        spellings = names.spellings(table)
-        masked = {names.fold(spelling) for name in table.masked for spelling in spellings[name]}
+        masked = names.masked_spellings(table)
         # What a transform returns says nothing about what it expects.
         kept = {} if table.transform else {(c.origin or c.name).lower(): c.type for c in stored}
         self._types: dict[str, ColumnType] = {}
@@ -74,7 +73,7 @@ class Converter:
                 values = raw  # with nowhere to keep it, the table's `on_bad_row` decides
             elif name not in self._masked:
                 for at in faults:
-                    unparsed[at][name] = raw[at].as_py()
+                    unparsed[at][self._headers[name]] = raw[at].as_py()
             columns[self._headers[name]] = values
         for to, by_id in links.items():
             lists = [sorted(by_id.get(id_, ()), key=id_order) for id_ in ids]

@@ -1,5 +1,6 @@
 """From one page to the next, until the API says that there are no more."""
 
+import time
 from collections import deque
 from collections.abc import Generator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +17,8 @@ from bq_platform.sources.rest.endpoint import Endpoint
 
 DEFAULT_LIMIT = 100
 MAX_EMPTY_PAGES = 200  # in a row, each promising another
+# Replies quicker than this leave no wait to overlap, and threads would only take turns.
+SLOW_REPLY_SECONDS = 0.005
 
 Position = Any  # an offset, a page's number, a token or a link
 
@@ -170,8 +173,11 @@ class _ReadAhead:
         self._depth = 2 * threads if threads > 1 else 0
         self._pool = ThreadPoolExecutor(threads, "bqp-rest")
         self._coming: deque[tuple[int, Future[Document]]] = deque()
+        self._waits: deque[float] = deque(maxlen=3)  # for the latest pages fetched in turn
 
     def plan(self, following: int, size: int, end: int) -> None:
+        if min(self._waits, default=0) < SLOW_REPLY_SECONDS:
+            return
         if self._coming and self._coming[0][0] != following:
             self._discard()
         offset = self._coming[-1][0] + size if self._coming else following
@@ -184,7 +190,10 @@ class _ReadAhead:
         if self._coming and self._coming[0][0] == position:
             return self._coming.popleft()[1].result()
         self._discard()
-        return self._pager.fetch(position)
+        asked = time.monotonic()
+        document = self._pager.fetch(position)
+        self._waits.append(time.monotonic() - asked)
+        return document
 
     def _discard(self) -> None:
         while self._coming:

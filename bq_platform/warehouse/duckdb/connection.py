@@ -17,6 +17,7 @@ from bq_platform.errors import PlatformError
 from bq_platform.warehouse.duckdb.dialect import CATALOG, DuckDBStatements
 
 QUEUE_SECONDS = 3600  # our own processes always let go, but a large rewrite takes a while
+GROUP_ROWS = 122_880  # DuckDB's default
 _CONFIG = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -25,16 +26,18 @@ _CONFIG = {
 
 
 @contextmanager
-def connect(path: Path, write: bool, patience: float) -> Iterator[duckdb.DuckDBPyConnection]:
+def connect(
+    path: Path, write: bool, patience: float, group_rows: int = GROUP_ROWS
+) -> Iterator[duckdb.DuckDBPyConnection]:
     """To read a file that does not exist yet is to read an empty warehouse."""
     try:
         if write or path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             lock = FileLock(f"{path}.lock", timeout=QUEUE_SECONDS, poll_interval=0.01)
-            with lock, _attached(path, write, patience) as connection:
+            with lock, _attached(path, write, patience, group_rows) as connection:
                 yield connection
         else:
-            with _attached(Path(":memory:"), True, patience) as connection:
+            with _attached(Path(":memory:"), True, patience, group_rows) as connection:
                 yield connection
     except Timeout:
         raise PlatformError(
@@ -53,11 +56,12 @@ def connect(path: Path, write: bool, patience: float) -> Iterator[duckdb.DuckDBP
 
 
 @contextmanager
-def _attached(path: Path, write: bool, patience: float) -> Iterator[duckdb.DuckDBPyConnection]:
+def _attached(
+    path: Path, write: bool, patience: float, group_rows: int
+) -> Iterator[duckdb.DuckDBPyConnection]:
     literal = DuckDBStatements().string
-    attach = (
-        f"ATTACH {literal(str(path))} AS {CATALOG} (TYPE duckdb{'' if write else ', READ_ONLY'})"
-    )
+    mode = f"ROW_GROUP_SIZE {group_rows}" if write else "READ_ONLY"
+    attach = f"ATTACH {literal(str(path))} AS {CATALOG} (TYPE duckdb, {mode})"
     deadline = time.monotonic() + patience
     with duckdb.connect(config={**_CONFIG, "temp_directory": f"{path}.tmp"}) as connection:
         while True:

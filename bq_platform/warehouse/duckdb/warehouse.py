@@ -13,7 +13,7 @@ from bq_platform.errors import PlatformError, StalePlanError
 from bq_platform.ledger import Entry
 from bq_platform.schema.columns import Schema
 from bq_platform.warehouse.base import Build, Commit, Stored, Warehouse
-from bq_platform.warehouse.duckdb.connection import connect, first_line
+from bq_platform.warehouse.duckdb.connection import GROUP_ROWS, connect, first_line
 from bq_platform.warehouse.duckdb.objects import SQL, Objects, listed
 from bq_platform.warehouse.duckdb.transaction import Transaction
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Connection = duckdb.DuckDBPyConnection
 _READ_BATCH_ROWS = 65_536
+_VECTOR_ROWS = 2048  # a group of rows is a whole number of these
+_STREAM_GROUP_CELLS = 500_000
 
 
 class DuckDBWarehouse(Warehouse):
@@ -42,7 +44,7 @@ class DuckDBWarehouse(Warehouse):
             return Objects(connection, name).stored()
 
     def commit(self, commit: Commit) -> Stored:
-        with self._connect(write=True) as connection:
+        with connect(self._path, True, self._patience, _group_rows(commit)) as connection:
             # Rows carry their own position, and without this DuckDB writes on one thread.
             connection.execute("SET preserve_insertion_order = false")
             # Left alone, DuckDB keeps all that it writes in memory, up to most of the machine's.
@@ -114,6 +116,14 @@ class DuckDBWarehouse(Warehouse):
         from bq_platform.warehouse.duckdb.query import run_query
 
         return run_query(googlesql, self._connect)
+
+
+def _group_rows(commit: Commit) -> int:
+    """Each commit rewrites the last group of rows, and a stream commits often."""
+    if not commit.head.rows_numbered:
+        return GROUP_ROWS
+    vectors = _STREAM_GROUP_CELLS // len(commit.columns) // _VECTOR_ROWS
+    return min(max(vectors, 1) * _VECTOR_ROWS, GROUP_ROWS)
 
 
 def _commit_memory(commit: Commit) -> int:
