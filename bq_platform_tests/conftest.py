@@ -10,6 +10,7 @@ from bq_platform_tests.rig.sandbox import Sandbox
 pytest_plugins = [
     "bq_platform_tests.rig.bigquery.fixtures",
     "bq_platform_tests.rig.drive",
+    "bq_platform_tests.rig.firestore",
     "bq_platform_tests.rig.gcs",
     "bq_platform_tests.rig.smtp",
 ]

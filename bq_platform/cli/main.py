@@ -264,6 +264,21 @@ def dev(
 
 
 @app.command()
+def listen(
+    context: typer.Context,
+    tables: Annotated[list[str], typer.Argument(metavar="TABLE...", help="dataset.table")],
+    allow_deletes: AllowDeletes = False,
+    test: Test = False,
+    folder: Folder = None,
+    target: Target = None,
+) -> None:
+    """Follow Firestore tables live, until stopped."""
+    from bq_platform.cli.listen import run_listen
+
+    run_listen(_deployment(context, folder, target, test), tables, allow_deletes)
+
+
+@app.command()
 def login(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="OAuth credentials in platform.yaml.")],

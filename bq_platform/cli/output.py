@@ -72,7 +72,7 @@ class SyncPrinter:
             if self._dry_run:
                 for line in shortened([f"{step.action:8}{step.source}" for step in report.steps]):
                     print(f"  {line}")
-        print_faults(report.table, report.faults)
+        print_faults(report.table, [*report.notes, *report.faults])
 
     def finish(self, report: SyncReport) -> None:
         if self._as_json:
@@ -100,6 +100,8 @@ class SyncPrinter:
             parts.append(f"{report.rows_rejected:,} quarantined")
         if report.held:
             parts.append(f"{counted(len(report.held), 'file')} held")
+        if report.reads:
+            parts.append(counted(report.reads, "billed read"))
         if report.jobs:
             parts.append(
                 f"{counted(report.jobs, 'job')}, {report.bytes_billed / 1e6:,.0f} MB billed"

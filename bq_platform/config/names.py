@@ -16,6 +16,7 @@ PROVENANCE_TYPES = {
 UNPARSED = "unparsed_values"  # where a source keeps the text of values that belie their type
 PROVENANCE_NAMES = tuple(PROVENANCE_TYPES)
 SHARD_SUFFIX = "_YYYYMMDD"
+LATEST_SUFFIX = "_raw_latest"
 BOOKKEEPING_PREFIX = "_bqp_"
 _BIGQUERY_PREFIXES = (
     "_table_",
@@ -73,6 +74,8 @@ class TableName:
         """Where every loaded row lands."""
         if self.is_sharded:
             return self.bookkeeping("rows")
+        if keyed and self.table.endswith(LATEST_SUFFIX):  # as Firebase's extension names the pair
+            return TableName(self.dataset, f"{self.table.removesuffix('latest')}changelog")
         return TableName(self.dataset, f"{self.table}_raw") if keyed else self
 
     @property

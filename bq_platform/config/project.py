@@ -3,17 +3,19 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from bq_platform.config import changelog
 from bq_platform.config.alerts import AlertConfig
 from bq_platform.config.base import Model, by_type, expand
 from bq_platform.config.credentials import CredentialsConfig
 from bq_platform.config.document import Document, KeyPath
-from bq_platform.config.names import TableName
+from bq_platform.config.names import LATEST_SUFFIX, TableName
 from bq_platform.config.table import DeclaredTable, TableOptions
 from bq_platform.config.targets import LOCAL, TargetConfig
 from bq_platform.errors import ConfigError, nearest
@@ -61,17 +63,20 @@ class Project:
         for name in chosen:
             if name not in by_text:
                 raise ConfigError(f"{FILE_NAME} has no table '{name}'. {nearest(name, by_text)}")
-        return [by_text[name] for name in chosen or by_text]
+        feeds = {view: latest for latest, view in self._reader.changelogs.items()}
+        wanted = (own for name in chosen or by_text for own in (feeds.get(name, name), name))
+        return [by_text[name] for name in dict.fromkeys(wanted)]
 
     def table(self, name: TableName) -> DeclaredTable:
         return self._reader.table(str(name), resolve=True)
 
     def own_options(self, name: TableName) -> Mapping[str, Any]:
         """What the table's own entry says, without the defaults."""
-        return self._reader.tables[str(name)] or {}
+        own = self._reader.tables[self._reader.entry(name)] or {}
+        return own | {"materialize": "view"} if changelog.is_firestore(own) else own
 
     def about_table(self, name: TableName, text: str) -> str:
-        return self._reader.document.message(("tables", str(name), "source"), text)
+        return self._reader.document.message(("tables", self._reader.entry(name), "source"), text)
 
     def expanded(self, text: str) -> str:
         try:
@@ -173,6 +178,15 @@ class _Reader:
         self.credentials = sections.credentials or {}
         self.alerts = sections.alerts or []
         self.tables = sections.tables or {}
+        self.changelogs = {
+            f"{name}{LATEST_SUFFIX}": name
+            for name, own in self.tables.items()
+            if changelog.is_firestore(self.defaults | own if isinstance(own, dict) else own)
+        }
+
+    def entry(self, name: TableName | str) -> str:
+        """The key under `tables` that declares a table."""
+        return self.changelogs.get(str(name), str(name))
 
     def check_all(self) -> dict[TableName, DeclaredTable]:
         options = {key: value for key, value in self.defaults.items() if key != "source"}
@@ -192,6 +206,10 @@ class _Reader:
         declared: dict[TableName, DeclaredTable] = {}
         for text in self.tables:
             try:
+                if text in self.changelogs:
+                    raise ValueError(f"{self.entry(text)} also makes this table. Rename one.")
+                if (latest := f"{text}{LATEST_SUFFIX}") in self.changelogs:
+                    declared[TableName.parse(latest)] = self.table(latest)
                 declared[TableName.parse(text)] = self.table(text)
             except ConfigError as error:
                 problems.append(str(error))
@@ -202,6 +220,7 @@ class _Reader:
         return declared
 
     def table(self, name: str, resolve: bool = False) -> DeclaredTable:
+        is_changelog, name = name in self.changelogs, self.entry(name)
         own = self.tables[name] or {}
 
         def word(path: KeyPath, text: str) -> str:
@@ -218,6 +237,13 @@ class _Reader:
         if isinstance(own.get("source"), dict) and own["source"].get("type") == "sql":
             inherited = {key: inherited[key] for key in inherited.keys() & _DEFAULTS_FOR_SQL}
         data = inherited | own
+        if changelog.is_firestore(data):
+            if "hash" not in str(data.get("columns")):
+                data.pop("mask_key", None)
+            validate = partial(self.validate, word=word, resolve=resolve)
+            if is_changelog:
+                return changelog.changelog_table(data, validate)
+            return changelog.view_table(name, data, validate)
         table = self.validate(DeclaredTable, data, word)
         if not resolve:
             return table

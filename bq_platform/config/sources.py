@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from bq_platform.config.base import VARIABLE, Model, OneOrMany, fault
+from bq_platform.config.firestore import FirestoreConfig
 from bq_platform.config.hubspot import HubSpotConfig
 from bq_platform.config.names import check_column_name
 from bq_platform.config.python import PythonConfig
@@ -128,4 +129,12 @@ class SqlConfig(Model):
         return self
 
 
-SourceConfig = FilesConfig | SqlConfig | RatesConfig | RestConfig | HubSpotConfig | PythonConfig
+SourceConfig = (
+    FilesConfig
+    | SqlConfig
+    | RatesConfig
+    | RestConfig
+    | HubSpotConfig
+    | PythonConfig
+    | FirestoreConfig
+)

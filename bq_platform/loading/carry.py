@@ -18,6 +18,7 @@ from bq_platform.loading.spool import Spool
 from bq_platform.schema import arrays, names, records
 from bq_platform.schema.columns import PROVENANCE, Column, Schema, by_name, common_type
 from bq_platform.schema.conform import hashed, lossless
+from bq_platform.sources.stream import Stream
 from bq_platform.warehouse.base import Stored
 
 
@@ -31,6 +32,8 @@ def carry(job: Job, stored: Stored, units: Sequence[Entry], schema: Schema, into
     grown = by_name(schema)
     name = job.name.rows(bool(head.dedupe))
     for rows in job.warehouse.read(name, (*head.columns, *PROVENANCE), units):
+        if isinstance(job.source, Stream):
+            rows = job.source.carried(rows, head.state)
         carried = {}
         for source, destination in destinations:
             values = arrays.whole(rows.column(source.name))

@@ -67,9 +67,10 @@ def matches_stream(job: Job) -> Check:
     census = stream.census() or _read_census(job, stream)
     rows = job.warehouse.fetch(job.warehouse.sql.count(job.name), job.name)[0][0]
     faults = [str(Hold(entry.source, entry.reason)) for entry in stored.ledger.held]
-    if census.count != rows and not job.transform:
+    is_mirrored = census.is_mirrored and not job.transform
+    if census.count != rows and is_mirrored:
         faults.append(f"the source has {counted(census.count, 'record')}, and the table {rows:,}.")
-    if census.keys is not None and job.dedupe and not job.transform:
+    if census.keys is not None and job.dedupe and is_mirrored:
         columns = tuple(by_name(stored.head.columns)[name.lower()] for name in job.dedupe.key)
         found = job.warehouse.fetch(job.warehouse.sql.select(job.name, columns, "TRUE"), job.name)
         ours, theirs = ({", ".join(map(str, key)) for key in keys} for keys in (found, census.keys))

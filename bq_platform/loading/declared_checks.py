@@ -12,7 +12,12 @@ from bq_platform.loading.deployment import Deployment
 def verify_table(deployment: Deployment, name: TableName) -> list[Check]:
     """The built-in checks, then the declared ones."""
     if name in deployment.graph.definitions:
-        reason = deployment.sql_job(name).due().reason
+        job = deployment.sql_job(name)
+        due = job.due()
+        head = due.stored.head
+        # A view follows its tables' rows by itself.
+        follows = head and job.table.materialize == "view" and head.settings == job.settings
+        reason = "" if follows else due.reason
         done = [
             Check("up_to_date", [f"it is out of date: {reason}. Run `bqp sync`."][: len(reason)])
         ]

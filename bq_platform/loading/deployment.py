@@ -91,6 +91,8 @@ class Deployment:
         place, own = self.place(owner, options), reference.name.table
         if reference.name == owner.rejects:
             name = place.rejects
+        elif reference.name == owner.rows(keyed=True):
+            name = place.rows(keyed=True)
         else:
             stem, new = (
                 n.shard_prefix[:-1] if owner.is_sharded else n.table for n in (owner, place)

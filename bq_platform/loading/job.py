@@ -10,6 +10,7 @@ from bq_platform.config.table import TableConfig
 from bq_platform.ledger import Dedupe, Entry, Layout, digest
 from bq_platform.schema.columns import mask_key_id
 from bq_platform.sources.base import Change, Plan, Request, Source, Window
+from bq_platform.sources.changelog import ChangelogStream
 from bq_platform.sources.stream import Stream
 from bq_platform.user_code import UserFunction
 from bq_platform.warehouse.base import Stored, Warehouse
@@ -134,7 +135,8 @@ class Job:
     def survey(self, options: Options) -> Survey:
         stored = self.warehouse.stored(self.name)
         head = stored.head
-        reshape = self.needs_reshaping(stored)
+        adopts = head is None and isinstance(self.source, ChangelogStream) and self.source.adopts
+        reshape = adopts or self.needs_reshaping(stored)
         entries = list(stored.ledger.entries.values()) if head else []
         if isinstance(self.source, Stream):  # only reading it tells whether it has anything new
             today, label = self.table.partition(date.max), self.source.label

@@ -58,6 +58,8 @@ class TableReport:
     seconds: float = 0
     jobs: int = 0  # on BigQuery
     bytes_billed: int = 0
+    reads: int = 0  # of documents, as Firestore bills them
+    notes: list[str] = field(default_factory=list)  # worth knowing, and no fault
     written_to: str = ""  # differs from `table` in a test run
 
     @property

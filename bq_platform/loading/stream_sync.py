@@ -1,7 +1,7 @@
 """Brings a table up to date with a stream: rows and the stream's state commit together."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Generator
 from contextlib import closing
 from datetime import date, datetime, timedelta
 
@@ -63,7 +63,7 @@ class StreamAttempt:
             self._draft.remove_the_rest()
         resumes = head and not (options.reload or self._period or job.is_snapshot)
         read = Read(
-            head.state if head and resumes else {},
+            head.state if head and resumes else self._lasting_state(),
             self._period,
             without_versioning(head.columns) if head else (),
             self._current_keys,
@@ -86,13 +86,21 @@ class StreamAttempt:
             self._draft = Draft(job, self._stored, rewrite=is_changed)
             if is_changed:
                 self._draft.carry_the_rest()
-                self._draft.state, self._draft.last_read = {}, ""
+                self._draft.state, self._draft.last_read = self._lasting_state(), ""
             self._commit()
+
+    def _lasting_state(self) -> dict[str, object]:
+        return dict(
+            self._stream.lasting_state(self._stored.head.state if self._stored.head else {})
+        )
+
+    def _pages(self, read: Read) -> Generator[Page, None, None]:
+        return self._stream.pages(read)
 
     def _read(self, read: Read) -> None:
         job = self._job
         try:
-            with closing(self._stream.pages(read)) as pages:
+            with closing(self._pages(read)) as pages:
                 is_whole = all(map(self._take, pages))
         except (BadDataError, StalePlanError):
             raise

@@ -22,6 +22,7 @@ from bq_platform.loading.draft import Draft
 from bq_platform.loading.job import Job, Options, Survey
 from bq_platform.loading.report import Hold, TableReport, gist
 from bq_platform.sources.base import Change
+from bq_platform.sources.changelog import ChangelogStream
 
 if TYPE_CHECKING:
     from bq_platform.loading.reading import Outcome
@@ -51,6 +52,10 @@ def _sync_until_won(
             continue
         attempt = _Attempt(job, survey, options, report, progress)
         try:
+            if isinstance(job.source, ChangelogStream):
+                from bq_platform.loading.changelog_sync import ChangelogAttempt
+
+                return ChangelogAttempt(job, survey.stored, options, report).run()
             if job.is_stream:
                 from bq_platform.loading.stream_sync import StreamAttempt
 

@@ -48,6 +48,13 @@ class Versions:
         self._known |= {key: (None, order) for key, order in found.items()}
         return found
 
+    def of(self, keys: Sequence[Key]) -> list[tuple[int | None, int] | None]:
+        self._fetch(keys)
+        return [self._known.get(key) for key in keys]
+
+    def note(self, versions: dict[Key, tuple[int | None, int]]) -> None:
+        self._known |= versions
+
     def current_keys(self) -> set[Key]:
         self._fetch(None)
         return {key for key, (content, _) in self._known.items() if content is not None}

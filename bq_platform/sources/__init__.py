@@ -10,6 +10,7 @@ from bq_platform.sources.stream import Stream
 # By `type`. Each is called with the source's options, the table's, and the project.
 _CLASSES = {
     "files": "files.source:FilesSource",
+    "firestore": "firestore.source:FirestoreStream",
     "rates": "rates.source:RatesSource",
     "rest": "rest.source:RestStream",
     "hubspot": "hubspot.source:HubSpotStream",

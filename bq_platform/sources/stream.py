@@ -59,6 +59,7 @@ class Census:
 
     count: int
     keys: Collection[Key] | None = None
+    is_mirrored: bool = True  # False if the table is meant to have more records, or fewer
 
 
 class Stream(ABC):
@@ -75,3 +76,11 @@ class Stream(ABC):
     @abstractmethod
     def reading_options(self) -> object:
         """Plain data that changes whenever the stream must be read again from its start."""
+
+    def lasting_state(self, state: State) -> State:
+        """What is kept of the state when it is read again from its start."""
+        return {}
+
+    def carried(self, rows: "pa.Table", state: State) -> "pa.Table":
+        """Stored rows as changed options would have them. `state` is from before the change."""
+        return rows

@@ -35,7 +35,11 @@ def build_script(found: Objects, build: Build) -> Iterator[str]:
         select = f"SELECT * FROM {FRESH}"
     record = f"record = {string(ledger.encode(head))}"
     claim = found.claim_ledger(record)
-    if build.replaces_all:
+    before = build.before.head
+    is_same = before and (before.settings, before.columns) == (head.settings, head.columns)
+    if build.is_view and is_same:
+        yield claim  # BigQuery replaces a view 1,500 times a day, and rows may change more often
+    elif build.replaces_all:
         own = objects.options(objects.labels(name), head.layout.description)
         clauses = "" if build.is_view else arrangement.clauses(head.columns)
         yield from in_the_way

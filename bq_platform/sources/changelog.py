@@ -1,0 +1,52 @@
+"""Streams of documents, whose table is a changelog in the layout of Firebase's extension.
+
+Such a stream says what it sees. The loader knows what was there before, and so what has changed.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Generator
+from typing import Any
+
+import xxhash
+
+from bq_platform.sources.stream import Page, Read, State, Stream
+
+# The changelog's columns, with `timestamp` in microseconds. As a stream yields it, `operation` is
+# DELETE, or what the row would be if its document were new.
+Change = dict[str, Any]
+
+
+def content(data: str | None) -> int:
+    """Only `data` decides whether a document has changed."""
+    return xxhash.xxh3_64_intdigest((data or "").encode()) - 2**63
+
+
+class ChangelogStream(Stream):
+    adopts: bool
+
+    @abstractmethod
+    def live_pages(self, read: Read, is_stopped: Callable[[], bool]) -> Generator[Page, None, None]:
+        """Like `pages`, until stopped. While nothing changes, empty pages keep coming."""
+
+    @abstractmethod
+    def transformed(self, changes: list[Change]) -> list[Change]:
+        """After the source's own transform, if it has one."""
+
+    @abstractmethod
+    def cleaned(self, data: str) -> str:
+        """What a transform returned, without any secret that it added. Raises `ValueError`."""
+
+    @abstractmethod
+    def adopted(self, row: Change) -> Change:
+        """A row that the extension wrote, as this stream would have it."""
+
+    @abstractmethod
+    def state_after_adopting(self) -> State: ...
+
+    @abstractmethod
+    def reads(self) -> int:
+        """Billed so far."""
+
+    @abstractmethod
+    def notes(self) -> list[str]:
+        """What the user should know of the reading so far."""

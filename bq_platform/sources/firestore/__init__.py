@@ -1,0 +1,1 @@
+"""Firestore collections, as the rows of a changelog."""
