@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bq_platform.cli import results
+from bq_platform.cli import demo_shops, results
 from bq_platform.cli.starter import IGNORED, command_in, write_files
 from bq_platform.config.project import FILE_NAME, Project
 from bq_platform.errors import ConfigError
@@ -108,6 +108,7 @@ _PAYMENTS = {
         "067902;30.02.2024;89,99;Środki czystości",
     ],
 }
+_PLATFORM += demo_shops.TABLE
 _QUERIES = {
     "Every row of every file is in ads.costs_raw; ads.costs has one for each key:": """
         SELECT (SELECT COUNT(*) FROM ads.costs_raw) AS raw_rows,
@@ -119,6 +120,7 @@ _QUERIES = {
     "crm.deals, typed from HubSpot's text. A value that does not fit is kept beside it:": """
         SELECT id, dealname, amount, hs_is_closed, companies, unparsed_values
         FROM crm.deals ORDER BY id LIMIT 5""",
+    **demo_shops.QUERIES,
 }
 
 
@@ -131,6 +133,7 @@ def run_demo(folder: Path) -> None:
             {
                 FILE_NAME: _FIRST_LINE + _PLATFORM.replace("FIRST_DAY", str(first_day)),
                 ".gitignore": IGNORED,
+                **demo_shops.files(),
             },
         )
         _write_costs(folder / "data" / "costs", first_day)

@@ -42,6 +42,8 @@ def after_load(stored: Stored, report: TableReport) -> dict[str, Any]:
         "rows_removed": report.rows_removed,
         "rows_rejected": report.rows_rejected,
         **costs(report),
+        **({"billed_reads": report.reads} if report.reads else {}),
+        **({"notes": "; ".join(report.notes)} if report.notes else {}),
     }
 
 

@@ -14,6 +14,7 @@ import pytest
 from google.cloud.firestore import SERVER_TIMESTAMP, GeoPoint
 
 from bq_platform import sync
+from bq_platform.cli import demo_shops
 from bq_platform.config.project import Project
 from bq_platform.errors import ConfigError, ReadError
 from bq_platform.loading import adoption
@@ -383,7 +384,8 @@ def test_adoption_keeps_the_history_even_if_interrupted(project, firestore, monk
         f"{data} AS data, '{id_}' AS document_id"
         for day, owner, id_, operation, data in history
     )
-    project.query("CREATE SCHEMA firestore_export")
+    project.declare_sql("firestore_export.other", "SELECT 1 AS n").load()  # makes the dataset
+    project.configure(tables={})
     project.query(f"CREATE TABLE {LOG} AS {rows}")
     project.query(f"CREATE VIEW {LATEST} AS SELECT * FROM {LOG}")
     write_all(firestore, "shops", {"a": {"v": 2, "at": MOMENT}, "d": {"at": MOMENT}})
@@ -403,6 +405,14 @@ def test_adoption_keeps_the_history_even_if_interrupted(project, firestore, monk
     assert project.rows("document_id, data", SHOPS)[1][1].startswith('{"at":{"_nanoseconds"')
     assert "hush" not in repr(project.rows("*", LOG))
     assert len(project.rows("*", f"{LOG}_extension")) == 5
+
+
+def test_the_demo_s_shops_need_no_server(local):
+    (local.root / "platform.yaml").write_text(f"tables:{demo_shops.TABLE}")
+    for path, text in demo_shops.files().items():
+        (local.root / path).write_text(text)
+    assert local.load().notes == ["dropped as secrets: accessToken"]
+    assert local.rows("country", SHOPS) == [("DE",), ("PL",), ("US",)]
 
 
 @pytest.mark.parametrize(
