@@ -13,6 +13,7 @@ from bq_platform.loading.declared_checks import check_sql, verify_table
 from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.graph import Graph
 from bq_platform.loading.job import Job, Options
+from bq_platform.loading.report import unit_of
 from bq_platform.user_code import UserFunction
 
 
@@ -66,18 +67,18 @@ def _try_access(deployment: Deployment) -> int:
 
 
 def status(deployment: Deployment, tables: list[str], as_json: bool) -> int:
-    found = [
-        statuses.status(*deployment.locate(name)) for name in deployment.project.select(tables)
-    ]
+    names = deployment.project.select(tables)
+    found = [statuses.status(*deployment.locate(name)) for name in names]
     if as_json:
         print_json({"tables": found})
     else:
-        for table in found:
-            print(*_status_lines(table), sep="\n  ")
+        for name, table in zip(names, found, strict=True):
+            unit = unit_of(deployment.project.declared[name].source.type)
+            print(*_status_lines(table, unit), sep="\n  ")
     return int(any(table.held for table in found))
 
 
-def _status_lines(table: statuses.Status) -> list[str]:
+def _status_lines(table: statuses.Status, unit: str) -> list[str]:
     if table.rows is None:
         return [f"{table.table}: not loaded yet"]
     raw = f" ({table.raw_rows:,} raw)" if table.raw_rows != table.rows else ""
@@ -86,7 +87,7 @@ def _status_lines(table: statuses.Status) -> list[str]:
         if table.is_built
         else raw
         if table.is_stream
-        else f"{raw} from {counted(table.files, 'file')}"
+        else f"{raw} from {counted(table.files, unit)}"
     )
     summary = f"{table.table}: {counted(table.rows, 'row')}{origin}"
     if table.loaded_at:

@@ -85,7 +85,7 @@ class SyncPrinter:
         actions = Counter(step.action for step in report.steps if step.action in _PAST)
         reads = [step for step in report.steps if step.action == "read"]
         parts = [
-            f"{counted(count, 'file')} {f'to {action}' if self._dry_run else _PAST[action]}"
+            f"{counted(count, report.unit)} {f'to {action}' if self._dry_run else _PAST[action]}"
             for action, count in actions.items()
         ]
         for step in builds:
@@ -99,7 +99,7 @@ class SyncPrinter:
         if report.rows_rejected:
             parts.append(f"{report.rows_rejected:,} quarantined")
         if report.held:
-            parts.append(f"{counted(len(report.held), 'file')} held")
+            parts.append(f"{counted(len(report.held), report.unit)} held")
         if report.reads:
             parts.append(counted(report.reads, "billed read"))
         if report.jobs:

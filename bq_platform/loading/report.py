@@ -11,7 +11,12 @@ from bq_platform.config.names import TableName
 from bq_platform.errors import counted
 
 _HTTP_ERROR = re.compile(r"\(?[45]\d\d[):,.]?")
-_NOT_IN_JSON = ("error_exit_code", "newly_held")
+_NOT_IN_JSON = ("error_exit_code", "newly_held", "unit")
+
+
+def unit_of(source_type: str) -> str:
+    """What messages call the thing that loads, or is held, whole."""
+    return {"files": "file", "rates": "day"}.get(source_type, "read")
 
 
 def gist(failure: str) -> str:
@@ -60,6 +65,7 @@ class TableReport:
     bytes_billed: int = 0
     reads: int = 0  # of documents, as Firestore bills them
     notes: list[str] = field(default_factory=list)  # worth knowing, and no fault
+    unit: str = "file"
     written_to: str = ""  # differs from `table` in a test run
 
     @property

@@ -12,7 +12,7 @@ from bq_platform.errors import ConfigError, PlatformError
 from bq_platform.loading.alerts import Alerts, Watch
 from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Options
-from bq_platform.loading.report import Hold, Step, SyncReport, TableReport
+from bq_platform.loading.report import Hold, Step, SyncReport, TableReport, unit_of
 from bq_platform.loading.table_sync import Progress, sync_table
 from bq_platform.sources.base import Window
 
@@ -87,6 +87,7 @@ class _Run:
     def _load(self, name: TableName, watch: Watch) -> None:
         job, report = self.deployment.job(name), watch.report
         report.written_to = str(job.name)
+        report.unit = unit_of(self.deployment.project.declared[name].source.type)
         watch.window = job.window(self.first, self.last)
         options = replace(self.options, window=watch.window)
         if not self.dry_run:
