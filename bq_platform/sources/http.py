@@ -4,27 +4,19 @@ Every request is taken to be a read, which is safe to repeat whatever its method
 """
 
 import json
-import logging
 import os
 import re
-import time
 from base64 import b64encode
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from functools import cache
-from html import escape
 from itertools import chain, count
-from threading import Lock
 from typing import Any, Self
 from urllib.parse import (
     parse_qsl,
-    quote,
-    quote_plus,
     unquote,
     unquote_plus,
     urlencode,
@@ -40,6 +32,8 @@ from urllib3 import HTTPConnectionPool, Timeout
 from urllib3.exceptions import HTTPError as TransportError
 
 from bq_platform.errors import ConfigError, ReadError, counted
+from bq_platform.sources.pacing import Pacer
+from bq_platform.sources.secrets import Secrets, likely_secrets, secrets_in_use
 
 PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
 FIRST_PAUSE_SECONDS = 0.5
@@ -49,60 +43,10 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _CONNECT_SECONDS = 10
 _POOL_SIZE = 16
 _MAX_SHOWN = 300
-_HIDDEN = "***"
-_SECRET_NAME = re.compile("key|token|secret|auth|pass|sig|cookie|cred", re.IGNORECASE)
-_SECRET_LENGTH = 8  # to hide each `EUR` or `100` too would leave messages unreadable
 _USUAL_HEADERS = {**requests.utils.default_headers(), "User-Agent": "bq_platform"}
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 Params = Mapping[str, Any]  # a list repeats its name, and None leaves it out
-
-
-@dataclass(frozen=True)
-class RateLimit:
-    requests: int
-    seconds: float
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"([1-9]\d*)/([1-9]\d*)?([smh])", text.replace(" ", ""))
-        if not match:
-            raise ValueError("write requests per period, such as 10/s, 100/10s or 600/m")
-        return cls(int(match[1]), int(match[2] or 1) * {"s": 1, "m": 60, "h": 3600}[match[3]])
-
-
-class Pacer:
-    """Holds requests to a limit in any rolling period. Threads and clients may share one."""
-
-    def __init__(self, limit: RateLimit) -> None:
-        self._limit = limit
-        self._turns: deque[float] = deque(maxlen=limit.requests)
-        self._lock = Lock()
-
-    def wait(self) -> None:
-        with self._lock:  # held while asleep, so that the times noted are those of sending
-            if len(self._turns) == self._limit.requests:
-                time.sleep(max(self._turns[0] + self._limit.seconds - time.monotonic(), 0))
-            self._turns.append(time.monotonic())
-
-
-class _Secrets:
-    """Values that no message may show, in each spelling that a server might echo."""
-
-    def __init__(self, values: Iterable[str]) -> None:
-        self.values = frozenset(filter(None, values))
-        spellings = {spelling for value in self.values for spelling in _spellings(value)}
-        self._longest_first = sorted(spellings, key=len, reverse=True)
-
-    def are_in(self, text: str) -> bool:
-        return any(spelling in text for spelling in self._longest_first)
-
-    def hide(self, text: str) -> str:
-        text = re.sub(r"\?[^\s\"'=?]*=[^\s\"']*", f"?{_HIDDEN}", text)
-        text = re.sub(r"//[^\s/@]+@", "//", text)
-        for spelling in self._longest_first:
-            text = text.replace(spelling, _HIDDEN)
-        return text
 
 
 @dataclass(frozen=True)
@@ -112,7 +56,7 @@ class Reply:
     url: str = field(repr=False)  # in full, to resolve links against
     headers: Mapping[str, str] = field(repr=False)
     body: bytes = field(repr=False)
-    _secrets: _Secrets = field(repr=False)
+    _secrets: Secrets = field(repr=False)
 
     def json(self) -> Any:
         """Numbers with a fraction or an exponent are `Decimal`, so that no digit is lost."""
@@ -166,7 +110,7 @@ class _Call:
     url: str
     headers: Mapping[str, str]
     body: bytes | None
-    secrets: _Secrets
+    secrets: Secrets
 
     @property
     def place(self) -> str:
@@ -214,8 +158,8 @@ class HttpClient:
         if any(login):
             basic = b64encode(":".join(login).encode()).decode()
             self._headers = {"Authorization": f"Basic {basic}"} | self._headers
-        named = _likely_secrets([*self._params, *self._headers.items(), ("user", login[0])])
-        self._secrets = _Secrets([*secrets, login[1] or login[0], *named])
+        named = likely_secrets([*self._params, *self._headers.items(), ("user", login[0])])
+        self._secrets = Secrets([*secrets, login[1] or login[0], *named])
         self._pacer = pacer
         self._retry_rule = retry_rule
         self._attempts = attempts
@@ -277,7 +221,7 @@ class HttpClient:
 
     def _call(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> _Call:
         query = parse_qsl(urlsplit(url).query, keep_blank_values=True)
-        secrets = _Secrets([*self._secrets.values, *_likely_secrets([*query, *headers.items()])])
+        secrets = Secrets([*self._secrets.values, *likely_secrets([*query, *headers.items()])])
         if _origin(url) == self._origin:
             given = {name for name, _ in query}
             url = _with_params(url, [pair for pair in self._params if pair[0] not in given])
@@ -328,13 +272,13 @@ class HttpClient:
         if self._pacer:
             self._pacer.wait()
         failure: Exception | None = None
-        token = _secrets_in_use.set(call.secrets)
+        token = secrets_in_use.set(call.secrets)
         try:
             reply = self._send(call)
         except (OSError, ValueError, TransportError) as error:
             failure = error  # dealt with outside, so that no error of ours is chained to it
         finally:
-            _secrets_in_use.reset(token)
+            secrets_in_use.reset(token)
         if failure:
             return _setback(call, failure)
         verdict = self._retry_rule(reply) if self._retry_rule else None
@@ -444,32 +388,3 @@ def _with_params(url: str, pairs: list[tuple[str, str]]) -> str:
     parts, names = urlsplit(url), {name for name, _ in pairs}
     kept = [p for p in parts.query.split("&") if unquote_plus(p.partition("=")[0]) not in names]
     return parts._replace(query="&".join(filter(None, [*kept, urlencode(pairs)]))).geturl()
-
-
-def _likely_secrets(pairs: Iterable[tuple[str, str]]) -> list[str]:
-    found = []
-    for name, value in pairs:
-        if _SECRET_NAME.search(name) or len(value) >= _SECRET_LENGTH:
-            found += [value.strip(), *value.split()[1:2]]  # a token is echoed without `Bearer`
-    return found
-
-
-def _spellings(value: str) -> set[str]:
-    in_json = json.dumps(value)[1:-1]
-    in_url = {quote(value), quote(value, safe=""), quote_plus(value)}
-    return {value, in_json, in_json.replace("/", r"\/"), escape(value), *in_url}
-
-
-_secrets_in_use: ContextVar[_Secrets | None] = ContextVar("secrets_in_use", default=None)
-
-
-def _hide_in_log(record: logging.LogRecord) -> bool:
-    """urllib3 logs each request's query, and quotes malformed replies in its warnings."""
-    if secrets := _secrets_in_use.get():
-        record.msg, record.args, record.exc_info = secrets.hide(record.getMessage()), (), None
-    return True
-
-
-# A filter on `urllib3` itself would not see its children's records.
-for _module in ("connection", "connectionpool", "poolmanager", "response", "util.retry"):
-    logging.getLogger(f"urllib3.{_module}").addFilter(_hide_in_log)

@@ -8,6 +8,8 @@ from bq_platform.errors import ReadError
 from bq_platform.loading import deployment, stream_sync
 from bq_platform.sources.stream import Page, Stream
 
+RATE_LIMIT = (403, {"error": {"message": "Slow down", "errors": [{"reason": "rateLimitExceeded"}]}})
+
 
 class Scripted(Stream):
     label = "scripted"
@@ -67,6 +69,23 @@ def test_the_highest_cursor_wins_and_gives_the_day(local, stream):
 def test_an_overlap_that_repeats_runs_no_job(remote, stream):
     remote.declare(key="id")
     assert [serve(remote, stream, Page([{"id": 1}], {"at": 1})).jobs for _ in "12"] == [3, 0]
+
+
+@pytest.mark.parametrize("answer", [RATE_LIMIT, "lost_answer"], ids=["limit", "lost"])
+def test_bigquery_failing_each_write_once_doubles_no_record(remote, bigquery, stream, answer):
+    remote.declare(key="id")
+    serve(remote, stream, Page([{"id": 1}], {"page": 2}))
+    writes = []
+
+    def fail_every_other_write(request):
+        writes.extend([request] * (request.method != "GET"))
+        return answer if request.method != "GET" and len(writes) % 2 else None
+
+    bigquery.intercept(fail_every_other_write)
+    assert serve(remote, stream, Page([{"id": 2}], {"page": 3})).error is None
+    assert len(writes) >= 4
+    assert remote.values("id", "ds.t_raw") == [1, 2]
+    assert remote.stored().head.state == {"page": 3}
 
 
 def test_a_failure_keeps_the_rows_and_the_state_before_it(project, stream):

@@ -325,6 +325,18 @@ def test_a_listener_whose_call_breaks_misses_nothing(local, firestore, monkeypat
         wait_for(lambda: sorted(latest(local)) == ["s0001", "s0002"], 10, "the delete")
 
 
+def test_a_listener_commits_to_bigquery(remote, firestore, monkeypatch):
+    monkeypatch.setattr("bq_platform.loading.listen.BIGQUERY_BATCH_SECONDS", 0)
+    write_all(firestore, "shops", numbered(2))
+    declare(remote, firestore)
+    remote.load()
+    with listening(remote):
+        firestore.document("shops/s0000").delete()
+        firestore.document("shops/s0001").set({"n": 7})
+        wait_for(lambda: latest(remote) == {"s0001": {"n": 7}}, 60, "live changes")
+    assert len(operations(remote)) == 4
+
+
 def test_random_writes_during_syncs_and_a_killed_listener(local, firestore, before_page):
     chance, model = random.Random(7), {}
 

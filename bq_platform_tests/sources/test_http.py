@@ -10,7 +10,8 @@ import pytest
 
 from bq_platform.errors import ConfigError, PlatformError
 from bq_platform.sources import http
-from bq_platform.sources.http import HttpClient, HttpError, Pacer, RateLimit
+from bq_platform.sources.http import HttpClient, HttpError
+from bq_platform.sources.pacing import Pacer, RateLimit
 from bq_platform_tests.rig.gcs import Reply
 from bq_platform_tests.rig.processes import free_port
 from bq_platform_tests.rig.rates import StandIn

@@ -7,7 +7,8 @@ from hashlib import sha256
 from typing import Any, TypeVar
 
 from bq_platform.errors import ReadError
-from bq_platform.sources.http import HttpClient, HttpError, Pacer, Params, RateLimit, Reply
+from bq_platform.sources.http import HttpClient, HttpError, Params, Reply
+from bq_platform.sources.pacing import Pacer, RateLimit
 
 VERSION = "2026-09"
 PAGE = 100
