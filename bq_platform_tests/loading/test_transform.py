@@ -21,14 +21,14 @@ def test_passing_through_pandas_changes_no_value(local):
     table = {
         "n": [2**63 - 1, None],
         "b": [True, None],
-        "t": [datetime.max, None],
+        "last": [datetime.max, None],
         "s": pa.nulls(2, pa.string()),
         "nest": [[{"n": 2**63 - 1}, {"n": None}], []],
     }
     transform(local, "return frame")
     local.write("a.parquet", table)
     local.load()
-    assert local.records("SELECT n, b, t, s, nest FROM ds.t") == pa.table(table).to_pylist()
+    assert local.records("SELECT n, b, last, s, nest FROM ds.t") == pa.table(table).to_pylist()
     assert local.types()["s"] == "STRING"
 
 
