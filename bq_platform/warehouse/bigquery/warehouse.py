@@ -15,6 +15,7 @@ from google.cloud import bigquery
 from bq_platform.config.names import TableName
 from bq_platform.config.table import UploadFormat
 from bq_platform.config.targets import BigQueryTarget
+from bq_platform.credentials import BIGQUERY_SCOPE
 from bq_platform.errors import PlatformError, StalePlanError
 from bq_platform.ledger import Entry, Head, Ledger
 from bq_platform.schema.columns import Column, Schema
@@ -28,7 +29,6 @@ from bq_platform.warehouse.bigquery.fields import field_type
 from bq_platform.warehouse.bigquery.objects import Objects
 from bq_platform.warehouse.bigquery.transaction import Transaction
 
-SCOPES = ["https://www.googleapis.com/auth/bigquery"]
 # A lost race has no reason code of its own. The last wording is that of emulators.
 _LOST_RACE = re.compile(rf"{objects.STALE}|concurrent update|Could not serialize|Failed to commit")
 _MAX_LOOKS = 20
@@ -41,7 +41,7 @@ def connect(project: str, credentials: Callable[[list[str]], Credentials]) -> bi
         return bigquery.Client(
             project, AnonymousCredentials(), client_options={"api_endpoint": endpoint}
         )
-    return bigquery.Client(project, credentials(SCOPES))
+    return bigquery.Client(project, credentials([BIGQUERY_SCOPE]))
 
 
 def _same_shape(before: Head | None, after: Head) -> bool:
