@@ -35,8 +35,17 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: $(VENV)/.installed-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+# The peers live apart, so that nothing of ours can come to depend on them.
+BENCH := .venv-bench
+
+bench: $(BENCH)/.installed
+	$(BENCH)/bin/python -m benchmarks $(ARGS)
+
+$(BENCH)/.installed: pyproject.toml requirements/base.txt requirements/bench.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --no-project --python $(BIN)/python $(BENCH)
+	$(UV) pip install --quiet --compile-bytecode --python $(BENCH)/bin/python \
+		-r requirements/base.txt -r requirements/bench.txt -e .
+	@touch $@
 
 # Rewrites the lock files from pyproject.toml. ARGS=--upgrade moves the pins.
 lock: $(UV)
