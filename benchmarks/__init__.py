@@ -1,5 +1,5 @@
 """Whole-process benchmarks against dlt and against bare DuckDB: `python -m benchmarks --help`.
 
-To add a workload, write its data in `data`, teach the scripts in `contenders` to read it, and list
-it in `workloads`.
+To add a workload, list it in `workloads`. New rows go in `shapes`, and a new job to be done with
+them in `contenders.tasks`.
 """

@@ -1,6 +1,7 @@
 """Serves a dataset's pages on 127.0.0.1. Its records are encoded beforehand, to cost little."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,9 +12,9 @@ from benchmarks.contenders import PAGE_SIZE
 
 
 @contextmanager
-def serving(file: Path) -> Iterator[str]:
-    """The address of a list, paged by `offset` and `limit`, of the records on the file's lines."""
-    records = file.read_bytes().splitlines()
+def serving(folder: Path, delay: float = 0) -> Iterator[str]:
+    """The address of a list, paged by `offset` and `limit`, of the records in the folder."""
+    records = (folder / "records.jsonl").read_bytes().splitlines()
 
     class Handler(StreamRequestHandler):
         disable_nagle_algorithm = True
@@ -27,6 +28,8 @@ def serving(file: Path) -> Iterator[str]:
                     start = int(query.get("offset", 0))
                     page = records[start : start + min(int(query["limit"]), PAGE_SIZE)]
                     body = b'{"total":%d,"data":[%b]}' % (len(records), b",".join(page))
+                    if delay:
+                        time.sleep(delay)
                     self.wfile.write(
                         b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n"
                         b"Content-Length: %d\r\n\r\n%b" % (len(body), body)

@@ -3,7 +3,6 @@
 import json
 import tempfile
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import astuple, dataclass, replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -13,12 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks import api
 from benchmarks.contenders import DATE_FORMAT, ENCODING, HEADER, PAGE_SIZE
 
 _VERSION = 1  # raise it when a generator changes, so that cached data is not reused
-_SEED = 20240101
-_FIRST_DAY = date(2022, 1, 1)
+SEED = 20240101
+FIRST_DAY = date(2022, 1, 1)
 _ROW_GROUP_ROWS = 1_000_000  # about what Arrow writes unless told otherwise
 _LABELS = {
     "network": [f"network_{number:02}" for number in range(10)],
@@ -45,9 +43,11 @@ class Dataset(ABC):
         """Writes the file that would arrive next."""
         raise NotImplementedError(f"{type(self).__name__} has no next file")
 
-    def served(self, folder: Path) -> AbstractContextManager[Path | str]:
-        """Where contenders find what was written into the folder."""
-        return nullcontext(folder)
+    def rewrite_file(self, folder: Path) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has no file to rewrite")
+
+    def delete_file(self, folder: Path) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has no file to delete")
 
     def cached(self, cache: Path) -> Path:
         folder = cache / "-".join(map(str, (type(self).__name__, _VERSION, *astuple(self))))
@@ -73,7 +73,7 @@ class CostFiles(Dataset):
     repeats: float = 0.0
 
     def scaled(self, factor: float) -> Self:
-        return replace(self, files=max(1, round(self.files * factor)))
+        return replace(self, files=max(2, round(self.files * factor)))  # one may be deleted
 
     def describe(self) -> str:
         return f"{self.files:,} Parquet files × {self.rows:,} rows"
@@ -85,13 +85,23 @@ class CostFiles(Dataset):
     def add_file(self, folder: Path) -> None:
         pq.write_table(self._table(self.files), self._place(folder, self.files))
 
+    def rewrite_file(self, folder: Path) -> None:
+        """Restates the middle file: a tenth of its rows go, and the others' costs rise or fall."""
+        number = self.files // 2
+        rows = self._table(number).slice(self.rows // 10)
+        rows = rows.set_column(rows.num_columns - 1, "cost", rows["cost"][::-1])
+        pq.write_table(rows, self._place(folder, number))
+
+    def delete_file(self, folder: Path) -> None:
+        self._place(folder, self.files // 2).unlink()
+
     def _place(self, folder: Path, number: int) -> Path:
-        day = folder / str(_FIRST_DAY + timedelta(days=number // self.files_a_day))
+        day = folder / str(FIRST_DAY + timedelta(days=number // self.files_a_day))
         day.mkdir(parents=True, exist_ok=True)
         return day / f"{number:06}.parquet"
 
     def _table(self, number: int) -> pa.Table:
-        random = np.random.default_rng([_SEED, number])
+        random = np.random.default_rng([SEED, number])
         repeated = round(self.rows * self.repeats)
         fresh = self.rows - repeated
         end = (number + 1) * fresh
@@ -101,7 +111,7 @@ class CostFiles(Dataset):
         for name, values in _LABELS.items():  # a key's digits pick its labels, the rest its minute
             keys, digit = np.divmod(keys, len(values))
             labels[name] = pa.array(values).take(digit)
-        times = np.datetime64(_FIRST_DAY, "us") + keys.astype("timedelta64[m]")
+        times = np.datetime64(FIRST_DAY, "us") + keys.astype("timedelta64[m]")
         cents = random.integers(1, 100_000, size=self.rows)
         return pa.table({"dt": times, **labels, "cost": cents / 100})
 
@@ -137,14 +147,14 @@ class PaymentFiles(Dataset):
 
     def write(self, folder: Path) -> None:
         for number in range(self.files):
-            day = _FIRST_DAY + timedelta(days=number)
+            day = FIRST_DAY + timedelta(days=number)
             title = ["Zestawienie płatności", f"Stan na {day:{DATE_FORMAT}}"]
             lines = [*title, ";".join(HEADER.values()), *self._lines(number, day), ""]
             (folder / str(day)).mkdir(parents=True)
             (folder / str(day) / "payments.csv").write_bytes("\r\n".join(lines).encode(ENCODING))
 
     def _lines(self, number: int, day: date) -> list[str]:
-        random = np.random.default_rng([_SEED, number])
+        random = np.random.default_rng([SEED, number])
         days = [f"{day - timedelta(days=age):{DATE_FORMAT}}" for age in range(365)]
         draws = random.integers([len(days), len(_PAYERS), 5_000_000], size=(self.rows, 3))
         marks = str.maketrans(",.", " ,")
@@ -166,13 +176,10 @@ class ApiRecords(Dataset):
     def describe(self) -> str:
         return f"{self.records:,} JSON records from an API, {PAGE_SIZE} a page, merged by id"
 
-    def served(self, folder: Path) -> AbstractContextManager[str]:
-        return api.serving(folder / "records.jsonl")
-
     def write(self, folder: Path) -> None:
-        random = np.random.default_rng(_SEED)
+        random = np.random.default_rng(SEED)
         draws = random.integers([30_000_000, 100_000, 5_000], size=(self.records, 3))
-        start = datetime.fromisoformat(str(_FIRST_DAY))
+        start = datetime.fromisoformat(str(FIRST_DAY))
         folder.mkdir(parents=True)
         with (folder / "records.jsonl").open("w") as file:
             for id_, (second, cents, clicks) in enumerate(draws.tolist()):

@@ -1,49 +1,23 @@
 """Counts the BigQuery jobs that syncs start, on the test suite's emulator. Nothing is timed."""
 
-import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
 
-import yaml
-
-from benchmarks.contenders import KEYED_PARQUET, TABLE
+from benchmarks import emulated
+from benchmarks.contenders import TABLE
+from benchmarks.contenders.tasks import KEYED_PARQUET
 from benchmarks.data import CostFiles
-from benchmarks.lineup import BQP
-from benchmarks.measure import Command, measure
+from benchmarks.measure import measure
+from benchmarks.report import Row
 
-NAME = "J1"
-TITLE = "BigQuery jobs for each sync of a keyed table, on the emulator"
 _MANY_FILES = 1_000
 _ROWS_A_FILE = 10
 _JOBS_A_LOAD = 3
 
 
-@dataclass(frozen=True)
-class Count:
-    step: str
-    jobs: int
-    limit: int
-    right: bool  # the table has the rows that it should
-
-    @property
-    def acceptable(self) -> bool:
-        return self.right and self.jobs <= self.limit
-
-
-def can_run() -> bool:
-    from bq_platform_tests.rig.bigquery import emulator
-
-    return bool(emulator.is_installed() and find_spec("zetasql"))
-
-
-def count_jobs(scale: float, cache: Path) -> list[Count]:
+def count_jobs(runs: int, scale: float, cache: Path) -> list[Row]:
+    """Once, whatever `runs` is: the counts do not vary."""
     many = max(2, round(_MANY_FILES * scale))
     steps = [
         ("first load", 1),
@@ -52,10 +26,13 @@ def count_jobs(scale: float, cache: Path) -> list[Count]:
         ("nothing new, from a fresh copy of the project", 0),
     ]
     counts, files = [], 0
-    with tempfile.TemporaryDirectory(prefix="run-", dir=cache) as name, _bigquery(name) as bigquery:
+    with (
+        tempfile.TemporaryDirectory(prefix="run-", dir=cache) as name,
+        emulated.bigquery(Path(name)) as bigquery,
+    ):
         project, folder = bigquery.new_project(), Path(name, "project")
         folder.mkdir()
-        commands = [(*sync, "--target", "prod") for sync in _set_up(folder, project)]
+        commands = emulated.set_up(KEYED_PARQUET, Path("data"), folder, project)
         for step, new_files in steps:
             for number in range(files, files + new_files):
                 CostFiles(number, _ROWS_A_FILE, files_a_day=50).add_file(folder / "data")
@@ -65,16 +42,10 @@ def count_jobs(scale: float, cache: Path) -> list[Count]:
             jobs = len(bigquery.jobs) - before
             [(rows,)] = bigquery.client(project).query_and_wait(f"SELECT COUNT(*) FROM {TABLE}")
             right = rows == files * _ROWS_A_FILE and not bigquery.refusals
-            counts.append(Count(step, jobs, _JOBS_A_LOAD if new_files else 0, right))
+            limit = _JOBS_A_LOAD if new_files else 0
+            verdict = "wrong" if not right else "too many" if jobs > limit else "right"
+            counts.append({"Sync": step, "Jobs": jobs, "Limit": limit, "Result": verdict})
     return counts
-
-
-def _set_up(folder: Path, project: str) -> list[Command]:
-    commands = BQP.set_up(KEYED_PARQUET, Path("data"), folder)
-    target = {"type": "bigquery", "project": project, "location": "EU"}
-    with (folder / "platform.yaml").open("a", encoding="utf-8") as file:
-        yaml.safe_dump({"targets": {"prod": target}}, file)
-    return commands
 
 
 def _fresh_copy(folder: Path) -> Path:
@@ -84,17 +55,3 @@ def _fresh_copy(folder: Path) -> Path:
     shutil.copy(folder / "platform.yaml", copy)
     (copy / "data").symlink_to(folder / "data")
     return copy
-
-
-@contextmanager
-def _bigquery(folder: str) -> Iterator[Any]:
-    from bq_platform_tests.rig import isolation
-    from bq_platform_tests.rig.bigquery import emulator, googlesql, server
-    from bq_platform_tests.rig.bigquery.proxy import Proxy
-
-    with patch.dict(os.environ, isolation.ENVIRONMENT), emulator.running(Path(folder)) as running:
-        googlesql.analyzer()  # its first compilation would outlast a client's patience
-        proxy = Proxy(running)
-        with server.listening(proxy) as proxy.url:
-            os.environ["BIGQUERY_EMULATOR_HOST"] = proxy.url
-            yield proxy

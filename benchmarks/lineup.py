@@ -1,5 +1,6 @@
 """The contenders, and how each is started."""
 
+import os
 import sys
 import sysconfig
 from abc import ABC, abstractmethod
@@ -9,45 +10,9 @@ from typing import Any
 
 import yaml
 
-from benchmarks.contenders import (
-    API,
-    ENCODING,
-    HEADER,
-    KEY,
-    KEYED_PARQUET,
-    PAGE_SIZE,
-    PARQUET,
-    PAYMENTS,
-    TABLE,
-)
+from benchmarks.contenders import DATASET, ENCODING, HEADER, PAGE_SIZE, TABLE
+from benchmarks.contenders.tasks import Task
 from benchmarks.measure import Command
-
-_COLUMNS = {
-    "dt": "DATETIME",
-    "network": "STRING",
-    "currency": "STRING",
-    "platform": "STRING",
-    "cost": "FLOAT64",
-}
-_PAYMENT_TYPES = {"id": "STRING", "paid_on": "DATE", "payer": "STRING", "amount": "NUMERIC"}
-_SOURCE_OPTIONS = {PAYMENTS: {"encoding": ENCODING}}
-_API_OPTIONS = {
-    "records": "data",
-    "paginate": {"type": "offset", "limit": PAGE_SIZE, "total": "total"},
-}
-_TABLE_OPTIONS: dict[str, dict[str, Any]] = {
-    API: {"key": "id", "columns": {"id": "INT64", "updated_at": "TIMESTAMP"}},
-    PARQUET: {"columns": _COLUMNS},
-    KEYED_PARQUET: {"columns": _COLUMNS, "key": list(KEY), "keep": {"max": "cost"}},
-    # No delimiter, header row, date format or decimal mark: finding them is part of our time.
-    PAYMENTS: {
-        "columns": {
-            name: {"type": type_, "from": HEADER[name]} for name, type_ in _PAYMENT_TYPES.items()
-        }
-    },
-}
-# Names every column, so that the engine can skip none.
-_FULL_READ = f"SELECT COUNT(*), {', '.join(f'MAX({name})' for name in _COLUMNS)} FROM {TABLE}"
 
 
 @dataclass(frozen=True)
@@ -55,7 +20,7 @@ class Contender(ABC):
     name: str
 
     @abstractmethod
-    def set_up(self, task: str, source: Path | str, folder: Path) -> list[Command]:
+    def set_up(self, task: Task, source: Path | str, folder: Path) -> list[Command]:
         """Writes any configuration into `folder`, and returns the commands to time there."""
 
 
@@ -63,30 +28,85 @@ class Contender(ABC):
 class Ours(Contender):
     then_read: bool = False
 
-    def set_up(self, task: str, source: Path | str, folder: Path) -> list[Command]:
-        files = {"type": "files", "url": f"{source}/{{date}}/*", **_SOURCE_OPTIONS.get(task, {})}
-        options = {"type": "rest", "url": source, **_API_OPTIONS} if task == API else files
-        project = {"tables": {TABLE: {"source": options, **_TABLE_OPTIONS[task]}}}
-        (folder / "platform.yaml").write_text(yaml.safe_dump(project, sort_keys=False))
+    def set_up(self, task: Task, source: Path | str, folder: Path) -> list[Command]:
+        _write_project(_tables(task, source), folder)
         bqp = str(Path(sysconfig.get_path("scripts"), "bqp"))
-        sync = (bqp, "sync")
-        return [sync, (bqp, "query", _FULL_READ)] if self.then_read else [sync]
+        if not self.then_read:
+            return [(bqp, "sync")]
+        # Names every column, so that the engine can skip none.
+        highest = ", ".join(f"MAX({name})" for name in task.columns)
+        return [(bqp, "sync"), (bqp, "query", f"SELECT COUNT(*), {highest} FROM {TABLE}")]
 
 
 @dataclass(frozen=True)
 class Script(Contender):
     module: str
+    arguments: tuple[str, ...] = ()
 
-    def set_up(self, task: str, source: Path | str, folder: Path) -> list[Command]:
-        return [(sys.executable, "-m", f"benchmarks.contenders.{self.module}", task, str(source))]
+    def set_up(self, task: Task, source: Path | str, folder: Path) -> list[Command]:
+        module = f"benchmarks.contenders.{self.module}"
+        return [(sys.executable, "-m", module, task.name, str(source), *self.arguments)]
+
+
+@dataclass(frozen=True)
+class OurScript(Script):
+    declares_tables: bool = True
+
+    def set_up(self, task: Task, source: Path | str, folder: Path) -> list[Command]:
+        _write_project(_tables(task, source) if self.declares_tables else {}, folder)
+        return super().set_up(task, source, folder)
+
+
+def _write_project(tables: dict[str, Any], folder: Path) -> None:
+    (folder / "platform.yaml").write_text(yaml.safe_dump({"tables": tables}, sort_keys=False))
+
+
+def _tables(task: Task, source: Path | str) -> dict[str, Any]:
+    if not task.table_a_folder:
+        return {TABLE: _table(task, source if task.format == "api" else f"{source}/{{date}}/*")}
+    names = sorted(os.listdir(source))
+    return {f"{DATASET}.{name}": _table(task, f"{source}/{name}/*") for name in names}
+
+
+def _table(task: Task, url: Path | str) -> dict[str, Any]:
+    columns: dict[str, Any] = dict(task.columns)
+    source: dict[str, Any] = {"type": "files", "url": url}
+    if task.format == "api":
+        paginate = {"type": "offset", "limit": PAGE_SIZE, "total": "total"}
+        source |= {"type": "rest", "records": "data", "paginate": paginate}
+    if task.requests_at_once:
+        source["concurrency"] = task.requests_at_once
+    if task.format == "payments":
+        # No delimiter, header row, date format or decimal mark: finding them is part of our time.
+        source["encoding"] = ENCODING
+        columns = {name: {"type": type_, "from": HEADER[name]} for name, type_ in columns.items()}
+    if task.follows_files:
+        source["on_delete"] = "remove"
+    options = {
+        "columns": columns,
+        "key": list(task.key),
+        "keep": task.keeps_highest_cost and {"max": "cost"},
+        "materialize": task.stores_winners and "table",
+        "on_bad_row": task.quarantines and "quarantine",
+    }
+    return {"source": source} | {name: value for name, value in options.items() if value}
 
 
 BQP = Ours("bqp")
 BQP_AND_READ = Ours("bqp+read", then_read=True)
+BQP_DAGSTER = OurScript("bqp-dagster", "dagster_ours")
+BQP_IO_MANAGER = OurScript("bqp-io-manager", "dagster_frame", ("ours",), declares_tables=False)
 DLT_TUNED = Script("dlt-tuned", "dlt_tuned")
 DLT_VIEW = Script("dlt-view", "dlt_view")
+DLT_IMPORT = Script("dlt-import", "dlt_import")
 DLT_BUILTIN = Script("dlt-builtin", "dlt_builtin")
+DAGSTER_DLT = Script("dagster-dlt", "dagster_dlt")
+DAGSTER_DLT_IN_PROCESS = Script("dagster-dlt-in-process", "dagster_dlt", ("in-process",))
+DUCKDB_PANDAS = Script("dagster-duckdb-pandas", "dagster_frame", ("theirs",))
 FLOOR = Script("floor", "floor")
 
-PEERS = (DLT_TUNED, DLT_VIEW, DLT_BUILTIN)
-CONTENDERS = {each.name: each for each in (BQP, BQP_AND_READ, *PEERS, FLOOR)}
+OURS = (BQP, BQP_AND_READ, BQP_DAGSTER, BQP_IO_MANAGER)
+# Speeds are given against these. A workload's first is the one to beat.
+RIVALS = (DLT_TUNED, DLT_BUILTIN, DAGSTER_DLT, DUCKDB_PANDAS)
+PEERS = (*RIVALS, DLT_VIEW, DLT_IMPORT, DAGSTER_DLT_IN_PROCESS)
+CONTENDERS = {each.name: each for each in (*OURS, *PEERS, FLOOR)}

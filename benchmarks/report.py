@@ -7,13 +7,16 @@ from dataclasses import asdict
 from importlib.metadata import distributions
 from typing import Any
 
-from benchmarks import jobs
-from benchmarks.lineup import DLT_BUILTIN, DLT_TUNED, FLOOR
+from benchmarks.lineup import FLOOR, RIVALS
 from benchmarks.measure import Usage, median_of
-from benchmarks.runner import Result, Totals
+from benchmarks.runner import Result
+from benchmarks.totals import Totals
 from benchmarks.workloads import Workload
 
-_PACKAGES = ("bq_platform", "dlt", "duckdb", "pyarrow")
+Row = dict[str, str | int | float]  # by heading. A "Result" other than "right" is a failure.
+
+_PACKAGES = ("bq_platform", "dagster", "dlt", "duckdb", "pyarrow")
+_TEXT_HEADINGS = ("Contender", "Sync", "First load of", "Way in", "Result")
 
 
 def setting() -> dict[str, str]:
@@ -39,41 +42,31 @@ def markdown(workload: Workload, scale: float, results: Sequence[Result]) -> str
                 "Wall s": f"{usage.wall_seconds:.2f}" if usage else "",
                 "CPU s": f"{usage.cpu_seconds:.2f}" if usage else "",
                 "Peak MB": f"{usage.peak_mb:,.0f}" if usage else "",
-                **(_growth(result, results) if growth else _speed(result, results)),
+                **_speed(result, [each for each in results if each.size == result.size]),
+                **(_growth(result, results) if growth else {}),
                 "Result": _verdict(result),
             }
         )
-    return _section(workload.name, workload.title(scale), rows)
+    return section(workload.name, workload.title(scale), rows)
 
 
-def jobs_markdown(counts: Sequence[jobs.Count]) -> str:
-    rows = [
-        {
-            "Sync": count.step,
-            "Jobs": str(count.jobs),
-            "Limit": str(count.limit),
-            "Result": "right"
-            if count.acceptable
-            else "**too many**"
-            if count.right
-            else "**wrong**",
-        }
-        for count in counts
-    ]
-    return _section(jobs.NAME, jobs.TITLE, rows)
-
-
-def _section(workload: str, title: str, rows: Sequence[dict[str, str]]) -> str:
-    alignment = ["---" if name in ("Contender", "Sync", "Result") else "--:" for name in rows[0]]
-    lines = [list(rows[0]), alignment, *(list(row.values()) for row in rows)]
+def section(workload: str, title: str, rows: Sequence[Row]) -> str:
+    headings = list(max(rows, key=len))
+    alignment = ["---" if heading in _TEXT_HEADINGS else "--:" for heading in headings]
+    lines = [headings, alignment, *([_cell(row.get(h, "")) for h in headings] for row in rows)]
     table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
     return f"### {workload}: {title}\n\n{table}\n"
 
 
-def record(workload: Workload, result: Result) -> dict[str, Any]:
+def _cell(value: str | int | float) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"
+
+
+def record(result: Result) -> dict[str, Any]:
     usage = _median(result)
     return {
-        "workload": workload.name,
         **asdict(result),
         "contender": result.contender.name,
         "median": asdict(usage) if usage else None,
@@ -84,11 +77,7 @@ def record(workload: Workload, result: Result) -> dict[str, Any]:
 def _speed(result: Result, results: Sequence[Result]) -> dict[str, str]:
     wall = {each.contender: usage.wall_seconds for each in results if (usage := _median(each))}
     own = wall.get(result.contender)
-    cells = {
-        f"Speed vs {peer.name}": _ratio(wall[peer], own)
-        for peer in (DLT_TUNED, DLT_BUILTIN)
-        if peer in wall
-    }
+    cells = {f"Speed vs {peer.name}": _ratio(wall[peer], own) for peer in RIVALS if peer in wall}
     if FLOOR in wall:
         cells["Time vs floor"] = _ratio(own, wall[FLOOR])
     return cells
@@ -117,9 +106,9 @@ def _verdict(result: Result) -> str:
     if result.right:
         return "right"
     if _spelled(result.loaded) == _spelled(result.expected):
-        return "**wrong**: other ids, dates or names"
+        return "**wrong**: other values"
     return f"**wrong**: {_spelled(result.loaded)}, not {_spelled(result.expected)}"
 
 
 def _spelled(totals: Totals) -> str:
-    return f"{totals.rows:,} rows costing {totals.cost_cents / 100:,.2f}"
+    return f"{totals.rows:,} rows" + (f" and {totals.rejects:,} rejects" if totals.rejects else "")

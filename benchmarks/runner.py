@@ -11,17 +11,11 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.contenders import API, DATABASE, PAYMENTS, TABLE
-from benchmarks.lineup import FLOOR, PEERS, Contender
+from benchmarks.contenders.tasks import KEYED_PARQUET, Task
+from benchmarks.lineup import BQP, FLOOR, PEERS, Contender
 from benchmarks.measure import Command, CommandError, Usage, measure
+from benchmarks.totals import Totals, Yardstick
 from benchmarks.workloads import Step, Workload
-
-
-@dataclass(frozen=True)
-class Totals:
-    rows: int
-    cost_cents: int  # whole numbers add up to the same in any order
-    checksum: int = 0  # of the columns that are parsed from text
 
 
 @dataclass
@@ -43,14 +37,19 @@ class Result:
         return self.right or (self.contender in PEERS and self.error is None)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Lane:
     """One contender at one size. Each run starts from a copy of `start`."""
 
     result: Result
-    task: str
+    task: Task
     commands: list[Command]
     folder: Path
+    yardstick: Yardstick = field(init=False)
+
+    def load(self) -> Usage:
+        reports_bad_rows = self.task.quarantines and self.result.contender == BQP
+        return measure(self.commands, self.folder, may_exit_with=1 if reports_bad_rows else 0)
 
     @property
     def start(self) -> Path:
@@ -58,9 +57,14 @@ class _Lane:
 
 
 def run_workload(
-    workload: Workload, contenders: Sequence[Contender], runs: int, scale: float, cache: Path
+    workload: Workload,
+    contenders: Sequence[Contender],
+    runs: int,
+    scale: float,
+    cache: Path,
+    keep: bool = False,
 ) -> list[Result]:
-    with tempfile.TemporaryDirectory(prefix="run-", dir=cache) as scratch, ExitStack() as servers:
+    with _scratch(cache, workload, keep) as scratch, ExitStack() as servers:
         lanes = []
         for size in workload.sizes:
             _progress(f"{workload.name}: preparing {size}× data")
@@ -76,6 +80,17 @@ def run_workload(
     return [lane.result for lane in lanes]
 
 
+@contextmanager
+def _scratch(cache: Path, workload: Workload, keep: bool) -> Iterator[Path]:
+    if keep:
+        kept = cache / "kept" / workload.name
+        shutil.rmtree(kept, ignore_errors=True)
+        yield kept
+        return
+    with tempfile.TemporaryDirectory(prefix="run-", dir=cache) as name:
+        yield Path(name)
+
+
 def _prepare(
     workload: Workload,
     contenders: Sequence[Contender],
@@ -85,11 +100,16 @@ def _prepare(
     scratch: Path,
     servers: ExitStack,
 ) -> list[_Lane]:
-    data = workload.data.scaled(scale).scaled(size)
+    data = workload.sized(scale, size)
     source = data.cached(cache)
-    if workload.step is Step.ONE_NEW_FILE:  # the cache must not gain the file
+    change = {
+        Step.ONE_NEW_FILE: data.add_file,
+        Step.ONE_REWRITTEN: data.rewrite_file,
+        Step.ONE_DELETED: data.delete_file,
+    }.get(workload.step)
+    if change:  # the cache must stay as it is
         source = shutil.copytree(source, scratch / "source")
-    address = servers.enter_context(data.served(source))
+    address = servers.enter_context(workload.store.serve(source))
     lanes = []
     for contender in contenders:
         folder = scratch / contender.name
@@ -98,46 +118,36 @@ def _prepare(
         lane = _Lane(Result(contender, size), workload.task, commands, folder)
         if workload.step is not Step.FIRST_LOAD:
             with _noting_failure(lane.result):
-                measure(commands, folder)
+                lane.load()
         folder.rename(lane.start)
         lanes.append(lane)
-    if workload.step is Step.ONE_NEW_FILE:
-        data.add_file(source)
-    expected = _expected(workload.task, address, scratch)
+    if change:
+        change(source)
+    yardstick, expected = _expected(workload.task, address, scratch)
     for lane in lanes:
-        lane.result.expected = expected
+        lane.yardstick, lane.result.expected = yardstick, expected
     return lanes
 
 
-def _expected(task: str, source: Path | str, scratch: Path) -> Totals:
+def _expected(task: Task, source: Path | str, scratch: Path) -> tuple[Yardstick, Totals]:
     """What the floor makes of the whole source at once. That also warms the page cache."""
+    if task.follows_files:  # in one statement, so that the floor's own bookkeeping is checked too
+        task = KEYED_PARQUET
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
         measure(FLOOR.set_up(task, source, folder), folder)
-        return _totals(task, folder)
+        yardstick = Yardstick.of(task, source, folder)
+        return yardstick, yardstick.totals(folder)
 
 
 def _time(lane: _Lane, check: bool) -> None:
     shutil.copytree(lane.start, lane.folder)
     os.sync()  # or the contender's first commit waits for our copy to reach the disk
     with _noting_failure(lane.result):
-        lane.result.runs.append(measure(lane.commands, lane.folder))
+        lane.result.runs.append(lane.load())
         if check:
-            lane.result.loaded = _totals(lane.task, lane.folder)
+            lane.result.loaded = lane.yardstick.totals(lane.folder)
     shutil.rmtree(lane.folder)
-
-
-def _totals(task: str, folder: Path) -> Totals:
-    money, others = ("amount", "hash(id, paid_on, payer)") if task == PAYMENTS else ("cost", "0")
-    if task == API:
-        others = "hash(id::BIGINT, epoch(updated_at), campaign, clicks::BIGINT, active)"
-    query = (
-        f"SELECT COUNT(*), COALESCE(SUM(ROUND({money} * 100)::BIGINT), 0), "
-        f"COALESCE(BIT_XOR({others}), 0) FROM {TABLE}"
-    )
-    with duckdb.connect(folder / DATABASE, read_only=True) as connection:
-        connection.execute("SET enable_progress_bar = false")
-        return Totals(*connection.execute(query).fetchall()[0])
 
 
 @contextmanager

@@ -10,13 +10,8 @@ NAME = "costs"
 TABLE = f"{DATASET}.{NAME}"
 KEY = ("dt", "network", "currency", "platform")
 
-# Tasks
-PARQUET = "parquet"  # every row of every file
-KEYED_PARQUET = "keyed-parquet"  # the row with the highest cost for each key
-PAYMENTS = "payments"  # every row of finance exports, with their dates and amounts typed
-API = "api"  # the records of a JSON API, one row an id; SOURCE is its address
-
 PAGE_SIZE = 100
+DOWNLOADS_AT_ONCE = 32  # what we do unasked, so the peers do too
 
 # How finance exports are written
 ENCODING = "cp1250"

@@ -5,16 +5,9 @@ import sys
 from dlt.extract import DltResource
 from dlt.sources.filesystem import read_csv, read_parquet
 
-from benchmarks.contenders import (
-    API,
-    DATE_FORMAT,
-    ENCODING,
-    HEADER,
-    PAGE_SIZE,
-    PAYMENTS,
-    TITLE_ROWS,
-)
+from benchmarks.contenders import DATE_FORMAT, ENCODING, HEADER, PAGE_SIZE, TITLE_ROWS
 from benchmarks.contenders.dlt_pipeline import hints, load, new_files
+from benchmarks.contenders.tasks import API, PAYMENTS, TASKS, Task
 
 
 def payments(source: str) -> DltResource:
@@ -45,18 +38,16 @@ def api_records(url: str) -> DltResource:
     return rest_api_resources({"client": {"base_url": url}, "resources": [resource]})[0]
 
 
-def main(task: str, source: str) -> None:
+def builtin_rows(task: Task, source: str) -> DltResource:
     if task == API:
-        load(api_records(source))
-        return
+        return api_records(source)
     if task == PAYMENTS:
-        load(payments(source))
-        return
+        return payments(source)
     # The default batch of 1,000 rows suits dicts; with Arrow it would be a needless handicap.
     rows = new_files(source) | read_parquet(chunksize=50_000, use_pyarrow=True)
     rows.apply_hints(**hints(task))
-    load(rows)
+    return rows
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    load(builtin_rows(TASKS[sys.argv[1]], sys.argv[2]))

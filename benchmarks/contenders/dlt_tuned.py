@@ -3,96 +3,124 @@
 import os
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby, islice
+from typing import Any
 
 import dlt
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv as csv
-import pyarrow.parquet as pq
 from dlt.common.storages.fsspec_filesystem import FileItemDict
 from dlt.extract import DltResource
 
-from benchmarks.contenders import (
-    API,
-    DATE_FORMAT,
-    ENCODING,
-    HEADER,
-    PAGE_SIZE,
-    PAYMENTS,
-    TITLE_ROWS,
-)
-from benchmarks.contenders.dlt_pipeline import hints, load, new_files
+from benchmarks.contenders import DOWNLOADS_AT_ONCE, NAME, arrow_readers, downloads, file_changes
+from benchmarks.contenders.dlt_pipeline import FILES_A_PAGE, hints, load, new_files, new_pipeline
+from benchmarks.contenders.tasks import TASKS, Task
+
+_RECORDS_A_TABLE = 50_000
 
 
 @dlt.transformer
-def read_pages(files: list[FileItemDict]) -> Iterator[pa.Table]:
-    yield pq.read_table([file.local_file_path for file in files], partitioning=None)
-
-
-@dlt.transformer
-def read_payment_pages(files: list[FileItemDict]) -> Iterator[pa.Table]:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        yield pa.concat_tables(pool.map(_payments, (file.local_file_path for file in files)))
-
-
-def _payments(path: str) -> pa.Table:
-    """Told the whole layout, and checks nothing that Arrow does not."""
-    types = dict.fromkeys(HEADER, pa.string()) | {"paid_on": pa.dictionary(pa.int32(), pa.string())}
-    rows = csv.read_csv(
-        path,
-        csv.ReadOptions(encoding=ENCODING, skip_rows=TITLE_ROWS + 1, column_names=list(HEADER)),
-        csv.ParseOptions(delimiter=";"),
-        csv.ConvertOptions(column_types=types),
-    )
-    days = rows["paid_on"].combine_chunks()  # each distinct date is parsed once
-    paid_on = pc.strptime(days.dictionary, DATE_FORMAT, "s").cast(pa.date32()).take(days.indices)
-    amount = pc.replace_substring(pc.replace_substring(rows["amount"], " ", ""), ",", ".")
-    # The type that our NUMERIC column has.
-    return rows.set_column(1, "paid_on", paid_on).set_column(
-        3, "amount", amount.cast(pa.decimal128(38, 9))
-    )
+def read_pages(files: list[FileItemDict], task: Task) -> Iterator[Any]:
+    paths = [file.local_file_path for file in files]
+    if task.table_a_folder:
+        for folder, own in groupby(sorted(paths), os.path.dirname):
+            for rows in arrow_readers.read(task, list(own)):
+                yield dlt.mark.with_table_name(rows, os.path.basename(folder))
+        return
+    for rows in arrow_readers.read(task, paths):
+        if task.quarantines:
+            rows, rejects = arrow_readers.split_off_bad_rows(task, rows)
+            yield dlt.mark.with_table_name(rejects, f"{NAME}_rejects")
+        yield rows
 
 
 @dlt.resource
-def read_api(url: str) -> Iterator[pa.Table]:
-    """One Arrow table for each 50,000 records, through dlt's own retrying session and orjson."""
-    from dlt.common import json
+def read_remote(source: str, task: Task) -> Iterator[pa.Table]:
+    contents = downloads.remote_files(source, _retrying_get())
+    while page := list(islice(contents, FILES_A_PAGE)):
+        yield from arrow_readers.read(task, page)
+
+
+@dlt.resource
+def read_api(url: str, task: Task) -> Iterator[pa.Table]:
+    from dlt.common import json  # orjson
+
+    pages = downloads.api_pages(url, _retrying_get(), task.requests_at_once)
+    records = (record for page in pages for record in json.loadb(page)["data"])
+    while some := list(islice(records, _RECORDS_A_TABLE)):
+        rows = pa.Table.from_pylist(some)
+        at = rows.column_names.index("updated_at")
+        yield rows.set_column(at, "updated_at", rows[at].cast(pa.timestamp("us", "UTC")))
+
+
+@dlt.resource
+def read_with_source(source: str, paths: list[str]) -> Iterator[pa.Table]:
+    import pyarrow.parquet as pq
+
+    def named(path: str) -> pa.Table:
+        rows = pq.ParquetFile(f"{source}/{path}").read()
+        return rows.append_column("_source", pa.repeat(path, len(rows)))
+
+    for first in range(0, len(paths), FILES_A_PAGE):
+        yield pa.concat_tables(map(named, paths[first : first + FILES_A_PAGE]))
+
+
+def _retrying_get() -> downloads.Get:
+    """Through dlt's own client, which has a session for each thread."""
     from dlt.sources.helpers.requests import Client
 
-    session = Client().session
-    session.trust_env = False  # or each request looks for proxies and a .netrc
-    records: list[dict[str, object]] = []
-    offset, total = 0, 1
-    while offset < total:
-        page = json.loadb(session.get(url, params={"offset": offset, "limit": PAGE_SIZE}).content)
-        records += page["data"]
-        offset, total = offset + PAGE_SIZE, page["total"]
-        if len(records) >= 50_000 or offset >= total:
-            rows = pa.Table.from_pylist(records)
-            at = rows.column_names.index("updated_at")
-            yield rows.set_column(at, "updated_at", rows[at].cast(pa.timestamp("us", "UTC")))
-            records = []
+    client = Client(
+        max_connections=DOWNLOADS_AT_ONCE,
+        session_attrs={"trust_env": False},  # or each request looks for proxies and a .netrc
+    )
+    return lambda url: client.session.get(url).content
 
 
-def tuned_rows(task: str, source: str) -> DltResource:
-    # The local state is intact, so there is no need to look for another in the warehouse.
-    os.environ["RESTORE_FROM_DESTINATION"] = "false"
-    if task == API:
-        return read_api(source)
-    if task == PAYMENTS:
-        return new_files(source) | read_payment_pages
-    rows = new_files(source) | read_pages
-    # Times that are declared naive pass through without being converted to UTC.
-    rows.apply_hints(columns={"dt": {"data_type": "timestamp", "timezone": False}})
+def _with_naive_times(rows: DltResource, task: Task) -> DltResource:
+    """Times that are declared naive pass through without being converted to UTC."""
+    naive = {"data_type": "timestamp", "timezone": False}
+    if columns := {name: dict(naive) for name, kind in task.columns.items() if kind == "DATETIME"}:
+        rows.apply_hints(columns=columns)
     return rows
 
 
-def main(task: str, source: str) -> None:
+def tuned_rows(task: Task, source: str) -> DltResource:
+    if task.format == "api":
+        return read_api(source, task)
+    if "://" in source:
+        return read_remote(source, task)
+    return _with_naive_times(new_files(source) | read_pages(task), task)
+
+
+def _follow_files(task: Task, source: str) -> None:
+    """Deletes, then appends: quicker than dlt's merge, though not atomic."""
+    changes, pipeline = file_changes.take_changes(source), new_pipeline()
+
+    def execute(statements: list[str]) -> None:
+        if statements:
+            with pipeline.sql_client() as client:
+                client.execute_sql(";".join(statements))
+
+    execute(file_changes.before_appending(task, changes))
+    if changes.fresh:
+        rows = _with_naive_times(read_with_source(source, changes.fresh), task)
+        load(rows, f"{NAME}_raw", pipeline)
+    execute(file_changes.after_appending(task, changes))
+
+
+def tune() -> None:
+    # The local state is intact, so there is no need to look for another in the warehouse.
+    os.environ["RESTORE_FROM_DESTINATION"] = "false"
+
+
+def main(task: Task, source: str) -> None:
+    tune()
+    if task.follows_files:
+        _follow_files(task, source)
+        return
     rows = tuned_rows(task, source)
     rows.apply_hints(**hints(task))
     load(rows)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(TASKS[sys.argv[1]], sys.argv[2])

@@ -5,19 +5,19 @@ This steps outside dlt's merge, so the load is quicker, and it stays right when 
 
 import sys
 
-from benchmarks.contenders import KEY, KEYED_PARQUET, NAME, TABLE
+from benchmarks.contenders import NAME, TABLE
 from benchmarks.contenders.dlt_pipeline import load
-from benchmarks.contenders.dlt_tuned import tuned_rows
+from benchmarks.contenders.dlt_tuned import tune, tuned_rows
+from benchmarks.contenders.file_changes import RAW, WINNERS
+from benchmarks.contenders.tasks import TASKS, Task
 
 
-def main(task: str, source: str) -> None:
-    assert task == KEYED_PARQUET, "only a keyed table needs a view"
+def main(task: Task, source: str) -> None:
+    assert task.keeps_highest_cost, "only a keyed table needs a view"
+    tune()
     with load(tuned_rows(task, source), f"{NAME}_raw").sql_client() as client:
-        client.execute_sql(
-            f"CREATE VIEW IF NOT EXISTS {TABLE} AS "
-            f"SELECT {', '.join(KEY)}, MAX(cost) AS cost FROM {TABLE}_raw GROUP BY ALL"
-        )
+        client.execute_sql(f"CREATE VIEW IF NOT EXISTS {TABLE} AS {WINNERS.format(rows=RAW)}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(TASKS[sys.argv[1]], sys.argv[2])
