@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs, so that `--help` is quick."""
 
+import atexit
 import gc
 import io
 import os
@@ -40,6 +41,7 @@ AllowDeletes = Annotated[
     bool, typer.Option("--allow-deletes", help="Remove rows even if most files have vanished.")
 ]
 Test = Annotated[bool, typer.Option("--test", help="Use the test tables, not the real ones.")]
+Parallel = Annotated[int, typer.Option(min=1, metavar="N", help="Tables to sync at once.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -160,6 +162,7 @@ def _sync_command(name: str, help_text: str) -> None:
         reload: Reload = False,
         allow_deletes: AllowDeletes = False,
         test: Test = False,
+        parallel: Parallel = 4,
         as_json: AsJson = False,
         folder: Folder = None,
         target: Target = None,
@@ -180,6 +183,7 @@ def _sync_command(name: str, help_text: str) -> None:
                 allow_deletes=allow_deletes,
                 test=test,
                 dry_run=dry_run,
+                parallel=parallel,
                 progress=printer.progress,
                 on_table=printer.table,
             )
@@ -296,6 +300,7 @@ def main() -> None:
     gc.set_threshold(20_000)  # records come by the thousand, and have no cycles to look for
     if isinstance(sys.stdout, io.TextIOWrapper):  # data must survive an ASCII locale, as cron's
         sys.stdout.reconfigure(encoding="utf-8")
+    atexit.register(gc.freeze)  # or the interpreter searches every module for garbage as it ends
     try:
         app(prog_name="bqp")
     except PlatformError as error:

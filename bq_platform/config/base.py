@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
@@ -85,3 +85,19 @@ class Model(BaseModel):
             if not (isinstance(value, str) and VARIABLE.search(value) and info.context):
                 raise
             return validate(expand(value, info.context))
+
+
+class SourceModel(Model):
+    """What the options of every source have."""
+
+    default_every: ClassVar[str] = "30s"  # how often Dagster looks, unless the table says
+
+    @property
+    def summary(self) -> str:
+        """For Dagster's UI, so without secrets."""
+        raise NotImplementedError
+
+    @property
+    def quota(self) -> str | None:
+        """Names a rate limit that tables may share. Those that do are synced in turn."""
+        return None

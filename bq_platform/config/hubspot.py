@@ -7,6 +7,7 @@ from pydantic import AfterValidator, SecretStr, field_validator, model_validator
 
 from bq_platform.config.base import VARIABLE, OneOrMany, fault
 from bq_platform.config.cadence import check_every, interval
+from bq_platform.config.rate_limit import RateLimitText
 from bq_platform.config.streams import StreamConfig
 
 _PEOPLE = ("contacts", "companies")
@@ -41,8 +42,8 @@ class HubSpotConfig(StreamConfig):
     base_url: str = "https://api.hubapi.com"
     overlap: str = "10m"
     full_read_every: str = "1d"
-    rate_limit: str | None = None  # None: what HubSpot's replies say
-    search_rate_limit: str = "5/s"
+    rate_limit: RateLimitText | None = None  # None: what HubSpot's replies say
+    search_rate_limit: RateLimitText = "5/s"
 
     @property
     def summary(self) -> str:
@@ -79,13 +80,6 @@ class HubSpotConfig(StreamConfig):
     @classmethod
     def _check_full_read(cls, text: str) -> str:
         return text if text == "never" else check_every(text)
-
-    @field_validator("rate_limit", "search_rate_limit")
-    @classmethod
-    def _check_rate(cls, text: str | None) -> str | None:
-        if text is not None and not re.fullmatch(r"[1-9]\d*/([1-9]\d*)?[smh]", text):
-            raise ValueError("write requests per period, such as 4/s or 100/10s")
-        return text
 
     @model_validator(mode="after")
     def _check(self) -> Self:

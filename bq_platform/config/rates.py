@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from bq_platform.config.base import VARIABLE, Model, fault
+from bq_platform.config.base import VARIABLE, SourceModel, fault
 
 
 def _check_currency(code: str) -> str:
@@ -14,8 +14,8 @@ def _check_currency(code: str) -> str:
     return code.upper()
 
 
-class RatesConfig(Model):
-    default_every: ClassVar[str] = "1h"  # how often Dagster looks, unless the table says
+class RatesConfig(SourceModel):
+    default_every: ClassVar[str] = "1h"
 
     type: Literal["rates"]
     provider: Literal["frankfurter", "currencyapi", "ecb_file"]
@@ -26,6 +26,10 @@ class RatesConfig(Model):
     @property
     def summary(self) -> str:
         return f"Currency rates by day, from {self.provider}, in units per {self.base}."
+
+    @property
+    def quota(self) -> str:
+        return self.provider
 
     @property
     def is_local(self) -> bool:

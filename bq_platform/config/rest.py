@@ -8,6 +8,7 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from bq_platform.config.base import VARIABLE, Model, fault
 from bq_platform.config.cursor import CursorConfig
+from bq_platform.config.rate_limit import RateLimitText
 from bq_platform.config.streams import StreamConfig
 
 _OWN_OPTIONS = {
@@ -62,14 +63,17 @@ class RestConfig(StreamConfig):
     records: str | None = None
     paginate: Paginate | None = None
     cursor: RestCursor | None = None
-    rate_limit: str | None = None
+    rate_limit: RateLimitText | None = None
     concurrency: int = Field(4, ge=1, le=16)
 
     @property
     def summary(self) -> str:
-        # Only the host: a key may be in any other part.
-        host = re.split("[/?#]", self.url.split("://")[-1])[0].rpartition("@")[2]
-        return f"The records of the REST API at `{host}`."
+        return f"The records of the REST API at `{self.quota}`."
+
+    @property
+    def quota(self) -> str:
+        """The host alone: a key may be in any other part."""
+        return re.split("[/?#]", self.url.split("://")[-1])[0].rpartition("@")[2]
 
     @property
     def has_cursor(self) -> bool:
@@ -109,18 +113,6 @@ class RestConfig(StreamConfig):
             name: value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else value
             for name, value in params.items()
         }
-
-    @field_validator("rate_limit", mode="before")
-    @classmethod
-    def _per_second(cls, limit: Any) -> Any:
-        return f"{limit}/s" if isinstance(limit, int) else limit
-
-    @field_validator("rate_limit")
-    @classmethod
-    def _check_rate_limit(cls, limit: str | None) -> str | None:
-        if limit is not None and not re.fullmatch(r"[1-9]\d* ?/ ?([1-9]\d*)?[smh]", limit):
-            raise ValueError("write requests per period, such as 10/s, 100/10s or 600/m")
-        return limit
 
     @model_validator(mode="after")
     def _check(self) -> Self:

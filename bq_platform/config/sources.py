@@ -1,11 +1,11 @@
 """The `source` of a table."""
 
 import re
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from bq_platform.config.base import VARIABLE, Model, OneOrMany, fault
+from bq_platform.config.base import VARIABLE, OneOrMany, SourceModel, fault
 from bq_platform.config.firestore import FirestoreConfig
 from bq_platform.config.hubspot import HubSpotConfig
 from bq_platform.config.names import check_column_name
@@ -41,9 +41,7 @@ def _check_date_format(text: str) -> str:
 DateFormat = Annotated[str, AfterValidator(_check_date_format)]
 
 
-class FilesConfig(Model):
-    default_every: ClassVar[str] = "30s"
-
+class FilesConfig(SourceModel):
     type: Literal["files"]
     url: str = Field(min_length=1)
     exclude: OneOrMany[str] = ()
@@ -64,6 +62,10 @@ class FilesConfig(Model):
     @property
     def summary(self) -> str:
         return f"Every row of `{self.url}`."
+
+    @property
+    def quota(self) -> str | None:
+        return "drive" if self.url.startswith("drive://") else None
 
     @property
     def parts(self) -> list[str]:
@@ -111,9 +113,7 @@ def _parts(url: str) -> list[str]:
     return list(dict.fromkeys(URL_PART.findall(VARIABLE.sub("", url))))
 
 
-class SqlConfig(Model):
-    default_every: ClassVar[str] = "30s"
-
+class SqlConfig(SourceModel):
     type: Literal["sql"]
     file: str | None = None
     query: str | None = None

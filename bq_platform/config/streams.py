@@ -4,18 +4,13 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from bq_platform.config.base import Model
+from bq_platform.config.base import SourceModel
 
 
-class StreamConfig(Model):
-    default_every: ClassVar[str] = "15m"  # how often Dagster reads, unless the table says
+class StreamConfig(SourceModel):
+    default_every: ClassVar[str] = "15m"
 
     max_records: int | None = Field(None, ge=1)
-
-    @property
-    def summary(self) -> str:
-        """For Dagster's UI, so without secrets."""
-        raise NotImplementedError
 
     @property
     def own_key(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """CSV and its relatives. Every value is read as text; typing is the schema's job.
 
-The file is read in chunks. Arrow parses those in which each line is one well-formed row, which is
+The file is read in chunks. Arrow parses those in which every row is well-formed, which is
 nearly all of them. Python's strict parser takes the rest, because it knows each row's line and
 refuses the stray quote that would make Arrow join two rows into one.
 """
@@ -32,6 +32,7 @@ from bq_platform.schema.batch import BadRow, Batch
 from bq_platform.schema.names import spellings
 
 DELIMITERS = ",;\t|"
+_LINES_OF_A_VALUE = 1000
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
 
@@ -56,16 +57,21 @@ class _Reader:
         self._records = 0
 
     def batches(self, wanted: Mapping[str, Sequence[str]], usual: str) -> Iterator[Batch]:
-        chunk = self._after_header(wanted, usual) + self._chunk()
-        yield self._batch(chunk)
+        yield self._batch(self._chunk(self._after_header(wanted, usual)))
         while chunk := self._chunk():
             yield self._batch(chunk)
 
     def _line(self) -> str:
         return next_line(self._text)
 
-    def _chunk(self) -> str:
-        return self._text.read(CHUNK_CHARACTERS) + self._line()
+    def _chunk(self, start: str = "") -> str:
+        """Whole lines, and if it can be helped, not up to the middle of a quoted value."""
+        parts = [start, self._text.read(CHUNK_CHARACTERS), self._line()]
+        quotes = sum(part.count('"') for part in parts if '"' in part)
+        while quotes % 2 and len(parts) < _LINES_OF_A_VALUE and (line := self._line()):
+            parts.append(line)
+            quotes += line.count('"')
+        return "".join(parts)
 
     def _after_header(self, wanted: Mapping[str, Sequence[str]], usual: str) -> str:
         """Settle the delimiter and the header. Returns the text that was read beyond it."""
@@ -123,7 +129,8 @@ class _Reader:
         return Batch(rows, arrays.numbers(numbers, pa.int64()), lines, bad, self._delimiter)
 
     def _parse_regular(self, chunk: str) -> tuple[list[pa.Array], pa.Array, list[BadRow]] | None:
-        if not chunk or self._is_spaced or ('"' in chunk and not self._quotes_are_plain(chunk)):
+        has_quotes = '"' in chunk
+        if not chunk or self._is_spaced or (has_quotes and not self._quotes_are_plain(chunk)):
             return None
         data = chunk.encode()
         names = [str(at) for at in range(len(self._headers))]
@@ -133,7 +140,9 @@ class _Reader:
                 arrow_csv.ReadOptions(
                     column_names=names, use_threads=False, block_size=len(data) + 1
                 ),
-                arrow_csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False),
+                arrow_csv.ParseOptions(
+                    delimiter=self._delimiter, ignore_empty_lines=False, newlines_in_values=True
+                ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
                     null_values=[""],
@@ -143,13 +152,17 @@ class _Reader:
             )
         except pa.ArrowInvalid:
             return None
-        lines = pa.arange(self._next_line, self._next_line + table.num_rows)
-        self._next_line += table.num_rows
-        return [arrays.whole(column) for column in table.columns], lines, []
+        columns = [arrays.whole(column) for column in table.columns]
+        heights = np.ones(table.num_rows, "int64")
+        for column in columns if has_quotes else ():
+            heights += _line_breaks(column)
+        lines = self._next_line + heights.cumsum() - heights
+        self._next_line += int(heights.sum())
+        return columns, arrays.numbers(lines, pa.int64()), []
 
     def _quotes_are_plain(self, chunk: str) -> bool:
         ends = rf"\x{ord(self._delimiter):02x}\r\n"
-        field = rf'(?:"(?:[^"\r\n]|"")*"|[^"{ends}][^{ends}]*|)'
+        field = rf'(?:"(?:[^"]|"")*"|[^"{ends}][^{ends}]*|)'
         pattern = rf"\A{field}(?:[{ends}]{field})*\z"
         return bool(pc.match_substring_regex(arrays.strings([chunk]), pattern).true_count)
 
@@ -204,6 +217,17 @@ def _sample_rows(lines: list[str], delimiter: str) -> list[header.Row]:
         rows.append(header.Row(line, cells))
         line = parser.line_num + 1
     return rows
+
+
+def _line_breaks(column: pa.Array) -> np.ndarray:
+    """How many each value has."""
+    _, offsets, data = column.buffers()
+    codes = np.frombuffer(data or b"", "uint8")
+    breaks = np.flatnonzero((codes == 10) | (codes == 13))
+    owners = np.searchsorted(np.frombuffer(offsets, "int32", len(column) + 1), breaks, "right") - 1
+    pairs = (codes[breaks[:-1]] == 13) & (codes[breaks[1:]] == 10)
+    pairs &= (np.diff(breaks) == 1) & (np.diff(owners) == 0)
+    return np.bincount(np.delete(owners, np.flatnonzero(pairs)), minlength=len(column))
 
 
 def _blank_rows(columns: Sequence[pa.Array]) -> pa.Array | None:

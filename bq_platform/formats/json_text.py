@@ -1,11 +1,9 @@
 """JSON and JSON Lines. Which of the two a file is shows in its content, whatever its name."""
 
-import io
 import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import Any, BinaryIO
 
 import msgspec
@@ -15,11 +13,15 @@ import pyarrow as pa
 from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError
+from bq_platform.formats import json_columns
 from bq_platform.formats.text_stream import CHUNK_CHARACTERS, next_line, text_of
 from bq_platform.schema import arrays, names, records
-from bq_platform.schema.batch import BadRow, Batch
+from bq_platform.schema.batch import BadRow, Batch, numbered
 
 MAX_DOCUMENT_CHARACTERS = 256 << 20  # a JSON document is read whole; JSON Lines are streamed
+_SAMPLE_RECORDS = 200
+_START = re.compile(rb"(?:.*\n){0,%d}" % _SAMPLE_RECORDS)
+_Item = tuple[int, bytes]  # a record's line, and its text
 
 
 def read(stream: BinaryIO, _: str, options: FilesConfig, table: TableOptions) -> Iterator[Batch]:
@@ -27,15 +29,16 @@ def read(stream: BinaryIO, _: str, options: FilesConfig, table: TableOptions) ->
         start = text.read(CHUNK_CHARACTERS).removeprefix("\ufeff")
         if not start.strip():
             raise BadDataError("it is empty. Write [] for no records, or `exclude` the file.")
+        builder = _Builder(table)
         # An object on a line of its own, with another after it.
         if re.match(r"\s*\{[^\r\n]*[\r\n]\s*\{", start) or _is_one_line(start):
-            lines = io.StringIO(start + next_line(text), newline="")
-            items: Iterable[tuple[int, str]] = enumerate(
-                chain(lines, iter(lambda: next_line(text), "")), 1
-            )
+            chunk = start
+            while chunk := chunk + next_line(text):
+                yield builder.of_lines(chunk)
+                chunk = text.read(CHUNK_CHARACTERS)
         else:
             items = _document_items(start + text.read(MAX_DOCUMENT_CHARACTERS), table)
-        yield from _batches(items, table)
+            yield from map(builder.of_items, _in_chunks(items))
 
 
 def _is_one_line(text: str) -> bool:
@@ -43,7 +46,7 @@ def _is_one_line(text: str) -> bool:
     return bool(re.fullmatch(r"\s*\{[^\r\n\[]*\s*", text)) and len(text) < CHUNK_CHARACTERS
 
 
-def _document_items(document: str, table: TableOptions) -> Iterator[tuple[int, str]]:
+def _document_items(document: str, table: TableOptions) -> Iterator[_Item]:
     if len(document) > MAX_DOCUMENT_CHARACTERS:
         raise BadDataError(
             f"it is one JSON document of over {MAX_DOCUMENT_CHARACTERS >> 20} million characters. "
@@ -62,7 +65,7 @@ def _document_items(document: str, table: TableOptions) -> Iterator[tuple[int, s
             _, end = decoder.raw_decode(document, position)
             line += document.count("\n", counted_to, position)
             counted_to = position
-            yield line, document[position:end]
+            yield line, document[position:end].encode()
             position = space.match(document, end).end()  # type: ignore[union-attr]
             position += in_array and document[position : position + 1] == ","
         if in_array and document.lstrip()[0] == "[" and document[position + 1 :].strip():
@@ -91,36 +94,95 @@ def _records_start(document: str, table: TableOptions) -> int:
     return document.index(lists[0]) if len(lists) == 1 and not is_record else start
 
 
-def _batches(items: Iterable[tuple[int, str]], table: TableOptions) -> Iterator[Batch]:
-    pending: list[tuple[int, str]] = []
-    size = done = 0
+def _in_chunks(items: Iterable[_Item]) -> Iterator[list[_Item]]:
+    """At least one."""
+    chunk: list[_Item] = []
+    size = 0
     for item in items:
-        if item[1].strip():
-            pending.append(item)
-            size += len(item[1])
         if size >= CHUNK_CHARACTERS:
-            yield _batch(pending, done, table)
-            pending, size, done = [], 0, done + len(pending)
-    if pending or not done:
-        yield _batch(pending, done, table)
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(item)
+        size += len(item[1])
+    yield chunk
 
 
-def _batch(items: list[tuple[int, str]], done: int, table: TableOptions) -> Batch:
-    good: list[dict[str, Any]] = []
-    positions, bad = [], []
-    for position, (line, text) in enumerate(items):
-        try:
-            record = records.decode(text)
-        except ValueError:
-            record = None
-        if isinstance(record, dict):
-            good.append(record)
-            positions.append(position)
-        else:
-            bad.append(BadRow(line, None, text.strip(), "it is not a JSON object. Mend it."))
-    return replace(
-        records.batch(good, table),
-        numbers=arrays.numbers(np.array(positions) + done + 1, pa.int64()),
-        lines=arrays.numbers([items[at][0] for at in positions], pa.int64()),
-        unreadable=bad,
-    )
+class _Builder:
+    """One file's batches. Its first records, built in Python, tell Arrow the types of the rest."""
+
+    def __init__(self, table: TableOptions) -> None:
+        self._table = table
+        self._lifts_paths = bool(records.dotted_paths(table))
+        self._latest: pa.Schema | None = None
+        self._records = 0
+        self._next_line = 1
+
+    def of_lines(self, chunk: str) -> Batch:
+        first, data = self._next_line, chunk.encode()
+        if count := _object_lines(data):
+            sample = _START.match(data)
+            assert sample
+            if (rows := self._parsed(data, count, sample[0].splitlines())) is not None:
+                self._next_line += count
+                return self._whole(rows, pa.arange(first, first + count))
+        lines = data.splitlines()
+        self._next_line += len(lines)
+        items = [item for item in enumerate(lines, first) if item[1].decode().strip()]
+        return self._one_by_one(items) if count else self.of_items(items)
+
+    def of_items(self, items: list[_Item]) -> Batch:
+        texts = [text.strip() for _, text in items]
+        if all(text.startswith(b"{") and text.endswith(b"}") for text in texts):
+            rows = self._parsed(b"\n".join(texts), len(texts), texts[:_SAMPLE_RECORDS])
+            if rows is not None:
+                return self._whole(rows, arrays.numbers([line for line, _ in items], pa.int64()))
+        return self._one_by_one(items)
+
+    def _parsed(self, data: bytes, count: int, sample: list[bytes]) -> pa.Table | None:
+        if self._lifts_paths or count <= _SAMPLE_RECORDS:
+            return None
+        if self._latest is None:
+            objects = [record for record in map(_object, sample) if record is not None]
+            return json_columns.parse(data, count, records.batch(objects, self._table).rows.schema)
+        return json_columns.parse(data, count, self._latest)
+
+    def _whole(self, rows: pa.Table, lines: pa.Array) -> Batch:
+        batch = replace(numbered(rows, self._records), lines=lines, is_sparse=True)
+        self._latest, self._records = rows.schema, self._records + rows.num_rows
+        return batch
+
+    def _one_by_one(self, items: list[_Item]) -> Batch:
+        good, positions, bad = [], [], []
+        for position, (line, text) in enumerate(items):
+            if (record := _object(text)) is None:
+                shown = text.decode().strip()
+                bad.append(BadRow(line, None, shown, "it is not a JSON object. Mend it."))
+            else:
+                good.append(record)
+                positions.append(position)
+        batch = replace(
+            records.batch(good, self._table),
+            numbers=arrays.numbers(np.array(positions) + self._records + 1, pa.int64()),
+            lines=arrays.numbers([items[at][0] for at in positions], pa.int64()),
+            unreadable=bad,
+        )
+        self._latest, self._records = batch.rows.schema, self._records + len(items)
+        return batch
+
+
+def _object(text: bytes) -> dict[str, Any] | None:
+    try:
+        record = records.decode(text)
+    except ValueError:
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _object_lines(data: bytes) -> int:
+    """The number of lines, if each is { to }. No object can then run on into the next line."""
+    end = b"\r\n" if b"\r" in data else b"\n"
+    joints = data.count(b"}" + end + b"{")
+    has_last_end = data.endswith(b"}" + end)
+    is_regular = all(data.count(byte) == joints + has_last_end for byte in end)
+    is_closed = data.startswith(b"{") and (has_last_end or data.endswith(b"}"))
+    return joints + 1 if is_regular and is_closed else 0

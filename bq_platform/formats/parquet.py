@@ -32,21 +32,24 @@ def read(stream: BinaryIO, *_: object) -> Iterator[Batch]:
         ) from None
 
 
-def _open(source: Any, **options: Any) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        source, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True, **options
+def _open(source: Any, **options: Any) -> pq.ParquetReader:
+    """Not a `ParquetFile`, whose own setting up is a third of the time that a small file takes."""
+    file = pq.ParquetReader()
+    file.open(
+        source,
+        buffer_size=0 if isinstance(source, pa.BufferReader) else 1 << 20,
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
+        **options,
     )
+    return file
 
 
 def _batches(source: Any) -> Iterator[Batch]:
     file = _open(source)
     metadata = file.metadata
     total, size = metadata.num_rows, _batch_rows(metadata)
-    # Arrow reads Spark's INT96 times as nanoseconds, so that is where to look for them.
-    has_int96 = "timestamp[ns]" in str(file.schema_arrow.types) and any(
-        column.physical_type == "INT96" for column in _leaves(file)
-    )
-    if has_int96:
+    if _has_int96(metadata.schema):
         batches = _int96_batches(source, file, size)
     else:
         if total >= _WORTH_A_DICTIONARY and (coded := _repetitive_text(file)):
@@ -62,12 +65,12 @@ def _batches(source: Any) -> Iterator[Batch]:
         )
 
 
-def _numbered(file: pq.ParquetFile, size: int) -> Iterator[Batch]:
+def _numbered(file: pq.ParquetReader, size: int) -> Iterator[Batch]:
     if file.metadata.num_rows <= size:
-        yield numbered(file.reader.read_all(use_threads=False), 0)
+        yield numbered(file.read_all(use_threads=False), 0)
         return
     done = 0
-    for rows in file.iter_batches(size, use_threads=False):
+    for rows in file.iter_batches(size, range(file.num_row_groups), use_threads=False):
         yield numbered(pa.Table.from_batches([rows]), done)
         done += rows.num_rows
 
@@ -79,11 +82,13 @@ def _batch_rows(metadata: pq.FileMetaData) -> int:
     return int(max(1, min(MAX_BATCH_ROWS, BATCH_BYTES // (widest + 8 * metadata.num_columns + 1))))
 
 
-def _leaves(file: pq.ParquetFile) -> list[Any]:
-    return [file.schema.column(i) for i in range(file.metadata.num_columns)]
+def _has_int96(schema: pq.ParquetSchema) -> bool:
+    """Spark's times."""
+    columns = (schema.column(i) for i in range(len(schema)))
+    return " int96 " in str(schema) and any(c.physical_type == "INT96" for c in columns)
 
 
-def _repetitive_text(file: pq.ParquetFile) -> list[str]:
+def _repetitive_text(file: pq.ParquetReader) -> list[str]:
     """The text columns that are mostly repeats, which are far quicker to keep as dictionaries."""
     text = {field.name for field in file.schema_arrow if field.type == pa.string()}
     group = file.metadata.row_group(0)
@@ -97,7 +102,7 @@ def _repetitive_text(file: pq.ParquetFile) -> list[str]:
     ]
 
 
-def _int96_batches(source: Any, in_nanos: pq.ParquetFile, size: int) -> Iterator[Batch]:
+def _int96_batches(source: Any, in_nanos: pq.ParquetReader, size: int) -> Iterator[Batch]:
     """Nanoseconds wrap around after 2262 and microseconds drop digits, so read it both ways."""
     in_micros = _open(source, metadata=in_nanos.metadata, coerce_int96_timestamp_unit="us")
     for batch, check in zip(_numbered(in_micros, size), _numbered(in_nanos, size), strict=True):

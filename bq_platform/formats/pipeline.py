@@ -4,21 +4,23 @@ import gzip
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from tempfile import SpooledTemporaryFile
+from types import ModuleType
 from typing import BinaryIO, cast
 
 from bq_platform.config.sources import FileFormat, FilesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError, disk_errors
-from bq_platform.formats import footer
-from bq_platform.formats.spelling import respelled
+from bq_platform.formats import footer, format_of
+from bq_platform.formats.spelling import Speller
 from bq_platform.schema.batch import Batch
 
 # Real exports shrink up to a hundredfold or so. Far beyond that, a small file could fill the disk.
 MAX_EXPANSION = 250
 ANY_EXPANSION_BYTES = 256 << 20
-_READERS = {
+_PARSERS = {
     **dict.fromkeys(("csv", "tsv", "txt"), "delimited"),
     **dict.fromkeys(("json", "jsonl"), "json_text"),
     "parquet": "parquet",
@@ -27,23 +29,40 @@ _READERS = {
 }
 
 
-def batches(
-    stream: BinaryIO, format_: FileFormat, options: FilesConfig, table: TableOptions
-) -> Iterator[Batch]:
-    reader = import_module(f"bq_platform.formats.{_READERS[format_]}")
-    is_sheet = _READERS[format_] in ("delimited", "workbook")
-    with decompressed(stream) as content:
-        # Each step may start over, when only the file's end settles how to read its start.
-        def parsed() -> Iterator[Batch]:
-            content.seek(0)
-            found: Iterator[Batch] = reader.read(content, format_, options, table)
-            return footer.without_notes(found, options.skip_footer) if is_sheet else found
+class Reader:
+    """For all of a source's files. Threads may share one.
 
-        def standard() -> Iterator[Batch]:
-            return respelled(parsed, options, table)
+    The table's declared columns find the header, and say which text is numbers and dates.
+    """
 
-        finds_total = is_sheet and options.skip_footer is None
-        yield from footer.without_total(standard, table) if finds_total else standard()
+    def __init__(self, options: FilesConfig, table: TableOptions) -> None:
+        self._options = options
+        self._table = table
+        self._speller = Speller(options, table)
+
+    def read(self, stream: BinaryIO, name: str) -> Iterator[Batch]:
+        """At least one batch, so that a file without rows still shows its columns."""
+        options, table = self._options, self._table
+        format_ = format_of(name, options)
+        parser = _parser(format_)
+        is_sheet = _PARSERS[format_] in ("delimited", "workbook")
+        with decompressed(stream) as content:
+            # Each step may start over, when only the file's end settles how to read its start.
+            def parsed() -> Iterator[Batch]:
+                content.seek(0)
+                found: Iterator[Batch] = parser.read(content, format_, options, table)
+                return footer.without_notes(found, options.skip_footer) if is_sheet else found
+
+            def standard() -> Iterator[Batch]:
+                return self._speller.respelled(parsed)
+
+            finds_total = is_sheet and options.skip_footer is None
+            yield from footer.without_total(standard, table) if finds_total else standard()
+
+
+@cache
+def _parser(format_: FileFormat) -> ModuleType:
+    return import_module(f"bq_platform.formats.{_PARSERS[format_]}")
 
 
 @contextmanager

@@ -93,7 +93,7 @@ def _without_masked(unparsed: pa.Array, table: TableOptions) -> pa.Array:
             name: text for name, text in fields.items() if names.fold(name) not in secret
         } or None
 
-    left = [text and kept(records.decode(text)) for text in unparsed.to_pylist()]
+    left = [text and kept(records.decode(text.encode())) for text in unparsed.to_pylist()]
     return records.as_json(left).storage
 
 

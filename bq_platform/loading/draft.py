@@ -1,6 +1,9 @@
 """A commit being put together."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, Future
+from contextlib import closing
 from datetime import UTC, date, datetime
 from functools import partial
 from typing import TYPE_CHECKING
@@ -8,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from bq_platform.config import types
+from bq_platform.config.names import TableName
 from bq_platform.errors import BadDataError, ConfigError, counted, nearest
 from bq_platform.ledger import (
     ALL_DAYS,
@@ -31,7 +35,7 @@ from bq_platform.schema.columns import (
     only_adds,
 )
 from bq_platform.sources.base import Change, Window
-from bq_platform.warehouse.base import Commit, Stored
+from bq_platform.warehouse.base import Commit, Kind, Stored
 
 if TYPE_CHECKING:
     from bq_platform.loading.reading import Outcome
@@ -41,7 +45,6 @@ if TYPE_CHECKING:
 # In one commit, unless it is a rewrite. A BigQuery statement may change 4,000 partitions.
 MAX_UNITS = 10_000
 MAX_DAYS = 3_900
-_MEMORY_BYTES = 160 << 20
 
 
 class Draft:
@@ -49,6 +52,7 @@ class Draft:
         """A `rewrite` starts from the declared columns and no rows, whatever is stored."""
         self._job = job
         self._stored = stored
+        self._landing: Future[Stored] | None = None  # a commit under way, which `stored` foresees
         self._before = stored.head
         self._entries = stored.ledger.entries if self._before else {}
         self._rewrite = rewrite or self._before is None
@@ -132,13 +136,13 @@ class Draft:
     def extend(self, rows: "Rows", label: str, deletes: bool = False) -> None:
         """Add a stream's rows to the units of their days."""
         from bq_platform.loading import staging, stream_rows
-        from bq_platform.loading.spool import Spool
+        from bq_platform.loading.spool import Allowance, Spool
 
         count, today = rows.table.num_rows, self._job.table.partition(date.max)
         if not count and not rows.rejects:
             return
         table, days = stream_rows.with_provenance(self._job, rows, label, self._numbered)
-        own = Spool(_MEMORY_BYTES)
+        own = Spool(Allowance(sys.maxsize))
         own.append(table)
         if rows.schema not in self._known_schemas:
             self._grow(rows.schema, own, ())
@@ -189,7 +193,34 @@ class Draft:
 
     def commit(self, announced: Window | None) -> Stored:
         """Returns the table as it then stands."""
+        return self._job.warehouse.commit(self._as_commit(announced))
+
+    def start_commit(
+        self, announced: Window | None, on: Executor, then: Callable[[], None]
+    ) -> "Draft":
+        """Returns the next draft, to be filled while this one commits and is closed."""
+        job, commit = self._job, self._as_commit(announced)
+
+        def land() -> Stored:
+            with closing(self):
+                stored = job.warehouse.commit(commit)
+            then()
+            return stored
+
+        objects: dict[TableName, Kind] = {job.name.rows(bool(job.dedupe)): "table"}
+        following = Draft(job, Stored(job.name, commit.ledger_after(), objects))
+        following._landing = on.submit(land)
+        return following
+
+    def landed(self) -> Stored:
+        """What this draft builds on, once any commit before it is done. Raises if that failed."""
+        if self._landing:
+            self._stored = self._landing.result()
+        return self._stored
+
+    def _as_commit(self, announced: Window | None) -> Commit:
         job, now = self._job, datetime.now(UTC)
+        self.landed()
         head = self._head(now, announced)
         if job.name.is_sharded:
             self._stored.check_ours([job.name.shard(day) for day in self._days])
@@ -202,7 +233,7 @@ class Draft:
             rejects = partial(staging.rejects, self._rejects, now) if self._rejects else None
             if self._rows and job.dedupe and job.dedupe.as_table and not self._rewrite:
                 bounds = staging.key_bounds(self._rows, head)
-        commit = Commit(
+        return Commit(
             before=self._stored,
             head=head,
             rows=rows,
@@ -214,7 +245,6 @@ class Draft:
             key_bounds=bounds,
             scrub_rejects=self._rewrite and bool(self._job.table.masked),
         )
-        return self._job.warehouse.commit(commit)
 
     def close(self) -> None:
         for spool in (self._rows, self._rejects):
@@ -293,11 +323,11 @@ class Draft:
             return schema
         from bq_platform.loading.carry import carry
         from bq_platform.loading.reading import check_fits
-        from bq_platform.loading.spool import Spool
+        from bq_platform.loading.spool import Allowance, Spool
 
-        rows, carried = self._spools()[0], Spool(0)
+        rows, carried = self._spools()[0], Spool(Allowance(0))
         try:
-            grown = carry(self._job, self._stored, units, schema, carried)
+            grown = carry(self._job, self.landed(), units, schema, carried)
             if not only_adds(schema, grown):
                 check_fits(rows, grown)
             rows.absorb(carried, None)
@@ -307,9 +337,9 @@ class Draft:
 
     def _spools(self) -> "tuple[Spool, Spool]":
         if self._rows is None or self._rejects is None:
-            from bq_platform.loading.spool import Spool
+            from bq_platform.loading.spool import SHARED, Spool
 
-            self._rows, self._rejects = Spool(_MEMORY_BYTES), Spool(_MEMORY_BYTES // 8)
+            self._rows, self._rejects = Spool(SHARED), Spool(SHARED)
         return self._rows, self._rejects
 
     def _remaining(self, leaving: Iterable[Entry]) -> list[Entry]:

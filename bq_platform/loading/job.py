@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from pathlib import Path
+from threading import Event
 
 from bq_platform.config.names import TableName
 from bq_platform.config.table import TableConfig
+from bq_platform.errors import PlatformError
 from bq_platform.ledger import Dedupe, Entry, Layout, digest
 from bq_platform.schema.columns import mask_key_id
 from bq_platform.sources.base import Change, Plan, Request, Source, Window
@@ -24,6 +26,11 @@ class Options:
     # The days that the calling Dagster run reports as its partitions. Its sensor reports the rest.
     announced: Window | None = None
     glance: bool = False  # see `Request`
+    stop: Event | None = None  # for a sync on another thread, which Ctrl-C does not reach
+
+    def check_stop(self) -> None:
+        if self.stop and self.stop.is_set():
+            raise PlatformError("the sync was interrupted. The next one goes on from here.")
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,18 @@
 """Reads and conforms units, several at a time. Nothing here touches the table's state."""
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, groupby, islice
 
 from bq_platform.errors import BadDataError, ReadError, counted
 from bq_platform.ledger import Entry, Span, hull
 from bq_platform.loading import staging
 from bq_platform.loading.job import Job
-from bq_platform.loading.spool import Spool
+from bq_platform.loading.spool import Allowance, Spool
+from bq_platform.loading.threads import mapped, one_ahead
 from bq_platform.schema.batch import Batch
 from bq_platform.schema.columns import Schema, merge
 from bq_platform.schema.conform import Conformer, align
@@ -24,6 +24,11 @@ _MAX_THREADS = 4
 _SMALL_UNIT_BYTES = 64 << 10
 _SMALL_UNIT_ROWS = 4096
 _GROUP_UNITS = 64
+_LARGE_UNIT_BYTES = 16 << 20  # parsed on one thread while it is conformed on another
+
+
+def _spool() -> Spool:
+    return Spool(Allowance(_UNIT_MEMORY_BYTES))
 
 
 @dataclass
@@ -32,8 +37,8 @@ class Outcome:
 
     checksum: str
     schema: Schema = ()
-    rows: Spool = field(default_factory=lambda: Spool(_UNIT_MEMORY_BYTES))
-    rejects: Spool = field(default_factory=lambda: Spool(_UNIT_MEMORY_BYTES))
+    rows: Spool = field(default_factory=_spool)
+    rejects: Spool = field(default_factory=_spool)
     records: int = 0
     loaded: int = 0
     rejected: int = 0
@@ -48,24 +53,12 @@ class Outcome:
 
 def read_units(job: Job, units: Sequence[Entry]) -> Iterator[Outcome]:
     """One outcome for each unit, in order."""
-    conformer = Conformer(job.table)
+    read = partial(_read_group, job, Conformer(job.table))
     groups = _groups(units)
-    threads = min(_MAX_THREADS, os.cpu_count() or 1, len(groups))
-    if threads < 2 or job.transform:  # a user's function need not be thread-safe
-        for group in groups:
-            yield from _read_group(job, conformer, group)
-        return
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="bqp-read")
-    ahead: deque[Future[list[Outcome]]] = deque()
-    try:
-        for group in groups:
-            ahead.append(pool.submit(_read_group, job, conformer, group))
-            if len(ahead) > threads:
-                yield from ahead.popleft().result()
-        while ahead:
-            yield from ahead.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    # A user's function need not be thread-safe.
+    threads = 1 if job.transform else min(_MAX_THREADS, os.cpu_count() or 1, len(groups))
+    with closing(mapped(read, groups, threads)) as outcomes:
+        yield from chain.from_iterable(outcomes)
 
 
 def check_fits(spool: Spool, schema: Schema) -> None:
@@ -94,7 +87,10 @@ def _read_group(job: Job, conform: Conformer, units: list[Entry]) -> list[Outcom
                 first = list(islice(batches, 2 if len(units) > 1 and not job.transform else 0))
                 shares = len(first) == 1 and not first[0].unreadable
                 shares = shares and first[0].records <= _SMALL_UNIT_ROWS
-                if not shares:
+                if unit.size >= _LARGE_UNIT_BYTES:
+                    with closing(one_ahead(batches)) as coming:
+                        _conform_all(job, conform, coming, outcome)
+                elif not shares:
                     _conform_all(job, conform, chain(first, batches), outcome)
             if shares:
                 waiting.append((outcome, first[0]))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from tempfile import TemporaryFile
+from threading import RLock
 from typing import IO, NamedTuple
 
 import pyarrow as pa
@@ -24,11 +25,32 @@ class _Item(NamedTuple):
     size: int
 
 
+class Allowance:
+    """Memory that spools may fill before they go to disk."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+        self._lock = RLock()  # a spool may be collected, and so give back, at any moment
+
+    def take(self, size: int) -> bool:
+        with self._lock:
+            fits = size <= self._left
+            self._left -= size * fits
+        return fits
+
+    def give_back(self, size: int) -> None:
+        self.take(-size)
+
+
+# For all the commits that a process is putting together, however many tables it syncs at once.
+SHARED = Allowance(192 << 20)
+
+
 class Spool:
     """The file has no name, so even a killed process leaves nothing behind."""
 
-    def __init__(self, memory_bytes: int) -> None:
-        self._limit = memory_bytes
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance = allowance
         self._items: list[_Item] = []
         self._file: IO[bytes] | None = None
         self._in_memory = 0
@@ -43,7 +65,7 @@ class Spool:
             return
         size = table.get_total_buffer_size() if size is None else size
         self.size += size
-        if self._in_memory + size <= self._limit:
+        if self._allowance.take(size):
             self._in_memory += size
             self._items.append(_Item(unit, table, size))
             return
@@ -72,9 +94,14 @@ class Spool:
 
     def close(self) -> None:
         self._items = []
+        if self._in_memory:
+            self._allowance.give_back(self._in_memory)
+            self._in_memory = 0
         if self._file:
             self._file.close()
             self._file = None
+
+    __del__ = close
 
     def _write(self, data: bytes) -> _OnDisk:
         with disk_errors():

@@ -49,9 +49,8 @@ def _groups(spool: Spool) -> Iterator[tuple[list[Entry], list[pa.Table]]]:
     tables: list[pa.Table] = []
     count = size = 0
     for unit, table, table_size in spool:
-        if tables and (
-            count >= _GROUP_ROWS or size >= _GROUP_BYTES or table.schema != tables[0].schema
-        ):
+        is_full = count >= _GROUP_ROWS or size >= _GROUP_BYTES
+        if tables and (is_full or not table.schema.equals(tables[0].schema, check_metadata=True)):
             yield units, tables
             units, tables, count, size = [], [], 0, 0
         units += filter(None, [unit])

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from bq_platform.config import types
 from bq_platform.errors import BadDataError
-from bq_platform.formats.spelling import respelled
+from bq_platform.formats.spelling import Speller
 from bq_platform.ledger import day_unit_id
 from bq_platform.loading.job import Job
 from bq_platform.loading.versions import NO_ORDER
@@ -54,7 +54,7 @@ def conformed(job: Job, conform: Conformer, pages: Sequence[Page], seen: int) ->
         batch = replace(numbered(pa.concat_tables(given), seen), is_sparse=True)
     else:
         batch = records.batch(list(chain.from_iterable(given)), job.table, seen)
-    batches: Iterator[Batch] = respelled(lambda: iter([batch]), None, job.table)
+    batches: Iterator[Batch] = Speller(None, job.table).respelled(lambda: iter([batch]))
     if job.transform:
         from bq_platform.loading.transform import transformed
 

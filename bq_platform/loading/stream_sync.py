@@ -148,6 +148,7 @@ class StreamAttempt:
             self._flush()
             if is_due or (self._draft.is_full and not job.is_snapshot):
                 self._commit()
+        self._options.check_stop()
         # Only rows that land count, so even a read that cannot resume gets further each time.
         return not limit or self._landed < limit
 

@@ -3,8 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import date
+from threading import Event, Lock
 
 from bq_platform.config.names import TableName
 from bq_platform.config.project import Project
@@ -13,8 +15,11 @@ from bq_platform.loading.alerts import Alerts, Watch
 from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Options
 from bq_platform.loading.report import Hold, Step, SyncReport, TableReport, unit_of
+from bq_platform.loading.schedule import run_tables
 from bq_platform.loading.table_sync import Progress, sync_table
 from bq_platform.sources.base import Window
+
+PARALLEL_TABLES = 4
 
 
 def sync(
@@ -28,13 +33,15 @@ def sync(
     allow_deletes: bool = False,
     test: bool = False,
     dry_run: bool = False,
+    parallel: int = PARALLEL_TABLES,
     progress: Progress | None = None,
     on_table: Callable[[TableReport], None] | None = None,
 ) -> SyncReport:
     """Load what is pending into the named tables (default: all), then rebuild what depends on it.
 
     Raises `ConfigError` if the project cannot be read. A table's own failure does not stop the
-    others: it is in the report, so check `report.ok`. `dry_run` only reports the plan.
+    others: it is in the report, so check `report.ok`. `dry_run` only reports the plan. Up to
+    `parallel` tables sync at once, so `progress` may be called from other threads, one at a time.
     """
     loaded = Project.load(project)
     first, last = _day(first_day), _day(last_day)
@@ -47,12 +54,18 @@ def sync(
         with alerts.watch(TableReport(f"target {target}")):
             deployment = Deployment(loaded, target, test)
             order = deployment.graph.with_descendants(names)
-        options = Options(reload=reload, allow_deletes=allow_deletes)
+        stop = Event()
+        options = Options(reload=reload, allow_deletes=allow_deletes, stop=stop)
         run = _Run(deployment, alerts, options, first, last, dry_run, progress)
-        for name in order:
-            report.tables.append(run.table(name))
-            if on_table:
-                on_table(report.tables[-1])
+        chosen = {name: loaded.declared[name] for name in order}
+        with closing(
+            run_tables(chosen, deployment.graph.parents, run.table, parallel, stop)
+        ) as done:
+            for name in done:
+                report.tables.append(run.done[name])
+                if on_table:
+                    with run.turn:
+                        on_table(run.done[name])
     return report
 
 
@@ -66,8 +79,9 @@ class _Run:
     dry_run: bool
     progress: Progress | None
     done: dict[TableName, TableReport] = field(default_factory=dict)
+    turn: Lock = field(default_factory=Lock)  # at the callbacks, and at the project's lazy parts
 
-    def table(self, name: TableName) -> TableReport:
+    def table(self, name: TableName) -> None:
         graph, started = self.deployment.graph, time.monotonic()
         report = self.done[name] = TableReport(str(name))
         upstream = [self.done[parent] for parent in graph.parents[name] if parent in self.done]
@@ -82,16 +96,21 @@ class _Run:
         except PlatformError as error:
             report.error, report.error_exit_code = str(error), error.exit_code
         report.seconds = round(time.monotonic() - started, 3)
-        return report
+
+    def _show_progress(self, table: str, done: int, total: int) -> None:
+        if self.progress:
+            with self.turn:
+                self.progress(table, done, total)
 
     def _load(self, name: TableName, watch: Watch) -> None:
-        job, report = self.deployment.job(name), watch.report
+        with self.turn:
+            job, report = self.deployment.job(name), watch.report
         report.written_to = str(job.name)
         report.unit = unit_of(self.deployment.project.declared[name].source.type)
         watch.window = job.window(self.first, self.last)
         options = replace(self.options, window=watch.window)
         if not self.dry_run:
-            sync_table(job, options, report, self.progress)
+            sync_table(job, options, report, self._show_progress)
             return
         plan = job.survey(options).plan
         report.held = [Hold(entry.source, entry.reason) for entry in plan.held]
@@ -103,7 +122,8 @@ class _Run:
                 report.steps.append(Step(change.action, change.source, day, rows_removed=removed))
 
     def _build(self, name: TableName, watch: Watch, upstream: list[TableReport]) -> None:
-        job, report = self.deployment.sql_job(name), watch.report
+        with self.turn:
+            job, report = self.deployment.sql_job(name), watch.report
         report.written_to, watch.in_digest = str(job.name), False
         days = Window(self.first or date.min, self.last or date.max)
         if not self.dry_run:

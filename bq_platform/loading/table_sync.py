@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import astuple
 from itertools import groupby
@@ -103,11 +104,14 @@ class _Attempt:
         report.held = [Hold(entry.source, entry.reason) for entry in plan.held]
         report.problems = list(plan.problems)
         try:
-            with closing(self._outcomes()) as outcomes:
+            with ThreadPoolExecutor(1, "bqp-commit") as pool, closing(self._outcomes()) as outcomes:
                 for _, group in groupby(plan.changes, lambda change: change.group or id(change)):
                     self._take_group([(c, next(outcomes) if c.read else None) for c in group])
                     if self._draft.is_full and not self._is_one_commit:
-                        self._commit()
+                        announced = self._options.announced
+                        self._draft = self._draft.start_commit(announced, pool, self._recorder())
+                        self._must_commit = False
+            self._draft.landed()
             self._finish()
         finally:
             self._draft.close()
@@ -116,6 +120,7 @@ class _Attempt:
         from bq_platform.loading.reading import read_units
 
         for done, outcome in enumerate(read_units(self._job, self._units), 1):
+            self._options.check_stop()
             if self._progress:
                 self._progress(str(self._job.name), done, len(self._units))
             yield outcome
@@ -177,16 +182,19 @@ class _Attempt:
         elif self._survey.rebuild:
             self._draft.carry_the_rest()
         if self._must_commit or not self._draft.is_empty:
-            self._commit()
+            record = self._recorder()
+            self._draft.commit(self._options.announced)
+            record()
 
-    def _commit(self) -> None:
-        self._stored = self._draft.commit(self._options.announced)
-        self._report.steps += self._draft.steps
-        self._report.newly_held += self._new_holds
-        self._new_holds = []
-        self._draft.close()
-        self._draft = Draft(self._job, self._stored)
-        self._must_commit = False
+    def _recorder(self) -> Callable[[], None]:
+        """What puts the draft's work in the report, once it has committed."""
+        steps, holds, self._new_holds = self._draft.steps, self._new_holds, []
+
+        def record() -> None:
+            self._report.steps += steps
+            self._report.newly_held += holds
+
+        return record
 
 
 def _is_new(hold: Entry, former: Entry | None) -> bool:

@@ -5,11 +5,15 @@ runs builds its arrays here instead.
 """
 
 from collections.abc import Sequence
+from itertools import chain, repeat
+from operator import is_not
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+_NUMPY_TYPES = {pa.int64(): "int64", pa.float64(): "float64", pa.bool_(): "bool"}
 
 
 def numbers(values: Any, type_: pa.DataType) -> pa.Array:
@@ -19,11 +23,32 @@ def numbers(values: Any, type_: pa.DataType) -> pa.Array:
 
 
 def strings(values: Sequence[str | None]) -> pa.Array:
-    encoded = [b"" if value is None else value.encode() for value in values]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype="int64")
-    valid = np.packbits(np.array([value is not None for value in values], bool), bitorder="little")
-    buffers = [pa.py_buffer(part) for part in (valid, offsets, b"".join(encoded))]
-    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers).cast(pa.string())
+    filled, valid = _filled(values, "")
+    joined = "".join(filled)
+    sizes = map(len, filled if joined.isascii() else map(str.encode, filled))
+    offsets = np.fromiter(chain([0], sizes), "int64", len(filled) + 1).cumsum()
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(joined.encode())]
+    return pa.Array.from_buffers(pa.large_string(), len(filled), buffers).cast(pa.string())
+
+
+def plain(values: Sequence[float | None], type_: pa.DataType) -> pa.Array:
+    """INT64, FLOAT64 or BOOL. Raises `OverflowError`."""
+    filled, valid = _filled(values, 0)
+    data = np.fromiter(filled, _NUMPY_TYPES[type_], len(filled))
+    bits = _bits(data) if type_ == pa.bool_() else pa.py_buffer(data)
+    return pa.Array.from_buffers(type_, len(data), [valid, bits])
+
+
+def _filled(values: Sequence[Any], filler: object) -> tuple[Sequence[Any], pa.Buffer | None]:
+    """With no None among them, and the bitmap of those that were not."""
+    valid = np.fromiter(map(is_not, values, repeat(None)), bool, len(values))
+    if valid.all():
+        return values, None
+    return [filler if value is None else value for value in values], _bits(valid)
+
+
+def _bits(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def integer(value: int) -> pa.Scalar:

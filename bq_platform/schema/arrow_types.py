@@ -25,6 +25,7 @@ _ARROW = {
     "TIMESTAMP": pa.timestamp("us", "UTC"),
     "INTERVAL": pa.month_day_nano_interval(),
 }
+_TEXT_IDS = {type_.id for type_ in (pa.string(), pa.large_string(), pa.string_view())}
 _EXTENSIONS = {"arrow.json": types.JSON, "arrow.uuid": types.STRING, "arrow.bool8": types.BOOL}
 
 
@@ -48,7 +49,7 @@ def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
 
 
 def is_text(type_: pa.DataType) -> bool:
-    return type_ in (pa.string(), pa.large_string(), pa.string_view())
+    return type_.id in _TEXT_IDS
 
 
 def holds_text(type_: pa.DataType) -> bool:

@@ -10,6 +10,7 @@ from bq_platform.schema import arrays
 from bq_platform.schema.names import fold
 
 MAX_SHOWN = 200
+_FIRST_NUMBERS = pa.arange(1, 4097)  # shared by small files, which come by the thousand
 
 
 class BadRow(NamedTuple):
@@ -70,4 +71,9 @@ class Batch:
 
 
 def numbered(rows: pa.Table, after: int) -> Batch:
-    return Batch(rows, pa.arange(after + 1, after + 1 + rows.num_rows))
+    count = rows.num_rows
+    is_small = after + count <= len(_FIRST_NUMBERS)
+    return Batch(
+        rows,
+        _FIRST_NUMBERS.slice(after, count) if is_small else pa.arange(after + 1, after + 1 + count),
+    )

@@ -87,9 +87,12 @@ class Conformer:
             column = Column(name, str(type_), origin="" if name == headers[at] else headers[at])
             add(column, columns[at], convert_column(columns[at], type_))
 
-        rows = pa.Table.from_arrays(
-            [*converted, batch.numbers], [*(column.name for column in schema), ROW_NUMBER]
-        )
+        fields = [
+            pa.field(column.name, values.type, metadata=_mark(column))
+            for column, values in zip(schema, converted, strict=True)
+        ]
+        fields.append(pa.field(ROW_NUMBER, batch.numbers.type))
+        rows = pa.Table.from_arrays([*converted, batch.numbers], schema=pa.schema(fields))
         bad_rows = self._bad_rows(batch, rejects)
         if rejects:
             good = np.delete(np.arange(length), list(rejects))
@@ -208,11 +211,18 @@ def align(rows: pa.Table, schema: Schema) -> pa.Table:
         at = have.pop(column.name.lower(), None)
         if at is None:
             columns.append(blank(rows.num_rows, column.type))
+        elif rows.field(at).metadata == _mark(column):
+            columns.append(rows.column(at))
         else:
             columns.append(lossless(arrays.whole(rows.column(at)), column))
     columns += [rows.column(at) for at in have.values()]
     own = [column.name for column in schema]
     return pa.Table.from_arrays(columns, [*own, *(rows.column_names[at] for at in have.values())])
+
+
+def _mark(column: Column) -> dict[bytes, bytes]:
+    """On a field whose values are known to fit this type. Arrow's types alone do not tell."""
+    return {b"bqp_type": column.type_name.encode()}
 
 
 def lossless(values: pa.Array, column: Column, shown: bool = True) -> pa.Array:

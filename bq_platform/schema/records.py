@@ -1,8 +1,8 @@
 """Python values, as decoded from JSON or read from cells, to Arrow without loss."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -22,13 +22,12 @@ from bq_platform.schema.columns import MAX_COLUMNS
 
 MAX_FIELDS = 500  # an object with more keys than this is a map, and is kept as JSON
 TOO_DEEP = "it nests more deeply than JSON may. Flatten it where it is written."
-_WIDE = re.compile(text.WIDE_JSON_NUMBER)
-_DECODE = msgspec.json.Decoder().decode
-_DECODE_EXACTLY = msgspec.json.Decoder(float_hook=Decimal).decode
+# Every digit and point becomes 0, since a substring is found far sooner than a pattern.
+_AS_ZEROS = bytes.maketrans(b"123456789.E-", b"0000000000e+")
+_WIDE_SHAPES = (b"0" * 16, b"0e000", b"0e+000")
+_PLAIN = {bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_EXACT_IN_A_FLOAT = 2**53
 _UNIFORM = {
-    str: pa.string(),
-    bool: pa.bool_(),
-    float: pa.float64(),
     bytes: pa.binary(),
     date: pa.date32(),
     time: pa.time64("us"),
@@ -36,22 +35,39 @@ _UNIFORM = {
 }
 
 
-def decode(document: str) -> Any:
-    """JSON, with numbers too long for a float as Decimals. Raises `ValueError`."""
+def has_wide_numbers(document: bytes) -> bool:
+    """Whether any run of digits in it, even inside a string, might be too much for a float."""
+    shape = document.translate(_AS_ZEROS)
+    return any(wide in shape for wide in _WIDE_SHAPES)
+
+
+def exact_number(spelling: str) -> float | Decimal:
+    number = float(spelling)
+    is_short = len(spelling) < 16 and "e" not in spelling and "E" not in spelling
+    return number if is_short or Decimal(repr(number)) == Decimal(spelling) else Decimal(spelling)
+
+
+_DECODE = msgspec.json.Decoder().decode
+_DECODE_EXACTLY = msgspec.json.Decoder(float_hook=exact_number).decode
+
+
+def decode(document: bytes) -> Any:
+    """JSON, with numbers that a float would change as Decimals. Raises `ValueError`."""
     try:
         try:
-            return (_DECODE_EXACTLY if _WIDE.search(document) else _DECODE)(document)
-        except msgspec.DecodeError:
-            return json.loads(document, parse_float=Decimal)  # Python writes NaN, and reads it
+            return (_DECODE_EXACTLY if has_wide_numbers(document) else _DECODE)(document)
+        except msgspec.DecodeError:  # Python's own also reads NaN, which it writes, and UTF-16
+            return json.loads(document, parse_float=exact_number)
     except RecursionError:
         raise BadDataError(TOO_DEEP) from None
+    except ArithmeticError:
+        raise ValueError("an exponent is out of all range") from None
 
 
 def batch(records: Sequence[Mapping[str, Any]], table: TableOptions, after: int = 0) -> Batch:
-    paths = [c.from_ for c in table.columns.values() if c.from_ and "." in c.from_]
-    if paths:
+    if paths := dotted_paths(table):
         records = [_lifted(record, paths) for record in records]
-    keys = list(dict.fromkeys(chain.from_iterable(records)))
+    keys = _keys(records)
     if len(keys) > MAX_COLUMNS:
         raise BadDataError(f"its records have {len(keys):,} keys; the limit is {MAX_COLUMNS:,}.")
     found = names.match(names.spellings(table), keys)
@@ -61,6 +77,17 @@ def batch(records: Sequence[Mapping[str, Any]], table: TableOptions, after: int 
     if not keys:  # a table without columns still has a length
         rows = pa.Table.from_arrays([pa.nulls(len(records))], ["_"]).select([])
     return replace(numbered(rows, after), is_sparse=True)
+
+
+def dotted_paths(table: TableOptions) -> list[str]:
+    return [c.from_ for c in table.columns.values() if c.from_ and "." in c.from_]
+
+
+def _keys(records: Sequence[Mapping[str, Any]]) -> list[str]:
+    """In the order in which they first appear."""
+    if records and len(set().union(*records)) == len(records[0]):
+        return list(records[0])
+    return list(dict.fromkeys(chain.from_iterable(records)))
 
 
 def _lifted(record: Mapping[str, Any], paths: Sequence[str]) -> Mapping[str, Any]:
@@ -149,6 +176,11 @@ def spelled(value: Any, as_number: bool = False) -> str:
 
 def _uniform(values: list[Any], kinds: set[type]) -> pa.Array | None:
     kind = next(iter(kinds)) if len(kinds) == 1 else None
+    if kind is str:
+        return arrays.strings(values)
+    if kind in _PLAIN:
+        with suppress(OverflowError):
+            return arrays.plain(values, _PLAIN[kind])
     if kind in _UNIFORM:
         return pa.array(values, _UNIFORM[kind])
     if kind is datetime:
@@ -160,11 +192,8 @@ def _uniform(values: list[Any], kinds: set[type]) -> pa.Array | None:
         )
     if not kinds <= {int, float, Decimal}:
         return None
-    try:
-        if Decimal not in kinds:
-            return pa.array(values, pa.int64() if kind is int else pa.float64())
-    except (OverflowError, pa.ArrowInvalid):
-        pass  # a whole number that neither holds exactly
+    if kinds == {int, float} and all(abs(v) <= _EXACT_IN_A_FLOAT for v in values if type(v) is int):
+        return arrays.plain(values, pa.float64())
     exact = [None if value is None else Decimal(str(value)) for value in values]
     if kind is not int and all(v is None or Decimal(repr(float(v))) == v for v in exact):
         return pa.array([None if value is None else float(value) for value in exact], pa.float64())
@@ -179,7 +208,7 @@ def _uniform(values: list[Any], kinds: set[type]) -> pa.Array | None:
 def _nested(
     values: list[Any], kinds: set[type], declared: ColumnType | None, depth: int
 ) -> pa.Array | None:
-    absent = pa.array([value is None for value in values], pa.bool_())
+    absent = arrays.plain([value is None for value in values], pa.bool_())
     if kinds == {list} and (declared is None or isinstance(declared, Array)):
         items = [item for value in values for item in value or ()]
         offsets = arrays.numbers([0, *accumulate(len(value or ()) for value in values)], pa.int32())

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,11 +24,26 @@ _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _OFFSET = r"(Z|[+-]\d\d(:?\d\d)?)"
 _INTERVAL = re.compile(r"([+-]?)(\d+)-(\d+) ([+-]?\d+) ([+-]?)(\d+):(\d+):(\d+)(?:\.(\d{1,6}))?")
+_FEW = 64
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def all_match(text: pa.Array, pattern: str) -> bool:
+    """For a pattern that matches no NUL. One search of all the values beats one of each."""
+    if matches(text.slice(0, _FEW), pattern).false_count:
+        return False
+    if len(text) <= _FEW or text.null_count == len(text):
+        return True
+    values = text.drop_null()
+    as_list = pa.ListArray.from_arrays(arrays.numbers([0, len(values)], pa.int32()), values)
+    joined = pc.binary_join(as_list, arrays.string("\0"))
+    data = np.frombuffer(joined[0].as_buffer(), "uint8")
+    has_own_nul = len(data) - np.count_nonzero(data) != len(values) - 1
+    return not (has_own_nul or matches(joined, rf"(?:{pattern})(?:\x00(?:{pattern}))*").false_count)
 
 
 def _only(text: pa.Array, pattern: str) -> pa.Array:
@@ -60,7 +76,7 @@ def plain_number(text: pa.Array) -> pa.Array:
 
 
 def _integer(text: pa.Array, _: Scalar) -> pa.Array:
-    if matches(text, r"-?\d{1,18}").false_count:
+    if not all_match(text, r"-?\d{1,18}"):
         text = _only(plain_number(text), r"-?\d{1,19}")
     return arrays.try_cast(text, pa.int64())
 
@@ -69,13 +85,13 @@ def _decimal(text: pa.Array, type_: Scalar) -> pa.Array:
     precision, scale = type_.digits
     whole = rf"\d{{1,{precision - scale}}}" if precision > scale else "0"
     fits = rf"-?{whole}" + (rf"(\.\d{{1,{scale}}})?" if scale else "")
-    if matches(text, fits).false_count:
+    if not all_match(text, fits):
         text = _only(plain_number(text), fits)
     return text.cast(arrow_type(type_))
 
 
 def _float(text: pa.Array, _: Scalar) -> pa.Array:
-    if matches(text, r"-?\d{1,15}(\.\d{1,40})?").false_count:
+    if not all_match(text, r"-?\d{1,15}(\.\d{1,40})?"):
         text = _only(text, rf"{NUMBER}|(?i:[+-]?(inf|infinity|nan))")
         text = _rewrite_each(text, r".*(\d{16}|[eE][+-]?\d{3}).*", _if_float_holds)
     return arrays.try_cast(text, pa.float64())
@@ -91,11 +107,11 @@ def _if_float_holds(text: str) -> str | None:
 
 
 def _boolean(text: pa.Array, _: Scalar) -> pa.Array:
-    true = matches(text, r"(?i)true|t|yes|y|1|on|tak|prawda|ja|wahr|oui|vrai|s[ií]|verdadero")
-    return arrays.only_where(
-        pc.or_(true, matches(text, r"(?i)false|f|no|n|0|off|nie|fałsz|nein|falsch|non|faux|falso")),
-        true,
-    )
+    coded = text.dictionary_encode()
+    words = coded.dictionary
+    true = matches(words, r"(?i)true|t|yes|y|1|on|tak|prawda|ja|wahr|oui|vrai|s[ií]|verdadero")
+    false = matches(words, r"(?i)false|f|no|n|0|off|nie|fałsz|nein|falsch|non|faux|falso")
+    return arrays.only_where(pc.or_(true, false), true).take(coded.indices)
 
 
 def _standard_moment(text: pa.Array) -> pa.Array:
@@ -104,14 +120,14 @@ def _standard_moment(text: pa.Array) -> pa.Array:
 
 
 def _date(text: pa.Array, _: Scalar) -> pa.Array:
-    if matches(text, _DAY).false_count:
+    if not all_match(text, _DAY):
         text = _only(rewrite(text, r"[T ]00:00(:00(\.0+)?)?( ?(Z|UTC))?$", ""), _DAY)
     return arrays.try_cast(text, pa.date32())
 
 
 def _datetime(text: pa.Array, _: Scalar) -> pa.Array:
     standard = rf"{_DAY}([T ]{_CLOCK})?"
-    if matches(text, standard).false_count:
+    if not all_match(text, standard):
         # A UTC time keeps its clock reading. Any other offset would be lost.
         text = _only(rewrite(_standard_moment(text), r"(Z|\+00(:?00)?)$", ""), standard)
     return arrays.try_cast(text, pa.timestamp("us"))
@@ -119,7 +135,7 @@ def _datetime(text: pa.Array, _: Scalar) -> pa.Array:
 
 def _timestamp(text: pa.Array, type_: Scalar) -> pa.Array:
     standard = rf"{_DAY}[T ]{_CLOCK}{_OFFSET}"
-    if not matches(text, standard).false_count:
+    if all_match(text, standard):
         return arrays.try_cast(text, arrow_type(type_))
     zoned = arrays.try_cast(_only(_standard_moment(text), standard), arrow_type(type_))
     return pc.coalesce(zoned, _datetime(text, type_).cast(arrow_type(type_)))

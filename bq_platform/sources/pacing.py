@@ -1,24 +1,10 @@
 """Keeps requests within a service's rate limit."""
 
-import re
 import time
 from collections import deque
-from dataclasses import dataclass
 from threading import Lock
-from typing import Self
 
-
-@dataclass(frozen=True)
-class RateLimit:
-    requests: int
-    seconds: float
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"([1-9]\d*)/([1-9]\d*)?([smh])", text.replace(" ", ""))
-        if not match:
-            raise ValueError("write requests per period, such as 10/s, 100/10s or 600/m")
-        return cls(int(match[1]), int(match[2] or 1) * {"s": 1, "m": 60, "h": 3600}[match[3]])
+from bq_platform.config.rate_limit import RateLimit
 
 
 class Pacer:

@@ -166,3 +166,12 @@ def test_the_finance_export_loads(project):
     project.write("a.csv", "\r\n".join(lines).encode("cp1250"))
     project.load()
     assert project.rows("id, paid_on, amount") == [("067872", NOON.date(), Decimal("7931.29"))]
+
+
+@pytest.mark.parametrize(
+    ("last", "wanted"),
+    [("2 000,5", Decimal("2000.5")), ("(3,5)", Decimal("-3.5")), ("2.25", "has a decimal point")],
+)
+def test_the_first_values_do_not_speak_for_the_last(last, wanted):
+    found = read_file("a.csv", "a;b\n" + "x;1,5\n" * 1000 + f"x;{last}\n", columns={"b": "NUMERIC"})
+    assert wanted in found if isinstance(wanted, str) else found[-1]["b"] == wanted

@@ -5,7 +5,7 @@ import io
 from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError
-from bq_platform.formats import read
+from bq_platform.formats.pipeline import Reader
 from bq_platform.schema.conform import Conformer
 
 
@@ -16,7 +16,7 @@ def read_file(name, content, source=None, **table):
     stream = io.BytesIO(content.encode() if isinstance(content, str) else content)
     rows = []
     try:
-        for batch in read(stream, name, options, table):
+        for batch in Reader(options, table).read(stream, name):
             result = Conformer(table)(batch)
             if result.rejects:
                 return result.rejects[0].describe(batch.place)

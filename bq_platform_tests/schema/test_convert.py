@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from bq_platform.config.types import STRING, parse_type
 from bq_platform.schema.arrow_types import arrow_type, infer
 from bq_platform.schema.convert import convert
+from bq_platform.schema.text import all_match, matches
 
 NOON = datetime(2024, 1, 31, 12)
 
@@ -148,3 +149,12 @@ def test_every_value_survives_a_trip_through_text(values):
     back, yet_more = convert(text, type_)
     assert not (faults or more or yet_more)
     assert back.to_pylist() == direct.to_pylist()
+
+
+@given(
+    odd=st.lists(st.none() | st.text("12.\0\n", max_size=3), max_size=3),
+    skipped=st.integers(0, 3),
+)
+def test_one_search_of_all_values_agrees_with_one_of_each(odd, skipped):
+    values = pa.array(["x"] * skipped + ["1"] * 100 + odd, pa.string()).slice(skipped)
+    assert all_match(values, r"\d+") == (not matches(values, r"\d+").false_count)

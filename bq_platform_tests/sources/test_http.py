@@ -8,10 +8,11 @@ from gzip import compress
 
 import pytest
 
+from bq_platform.config.rate_limit import RateLimit
 from bq_platform.errors import ConfigError, PlatformError
 from bq_platform.sources import http
 from bq_platform.sources.http import HttpClient, HttpError
-from bq_platform.sources.pacing import Pacer, RateLimit
+from bq_platform.sources.pacing import Pacer
 from bq_platform_tests.rig.gcs import Reply
 from bq_platform_tests.rig.processes import free_port
 from bq_platform_tests.rig.rates import StandIn

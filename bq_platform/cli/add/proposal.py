@@ -14,8 +14,8 @@ from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.config.types import ColumnType
 from bq_platform.errors import BadDataError, PlatformError
-from bq_platform.formats.pipeline import decompressed
-from bq_platform.formats.spelling import judges, respelled
+from bq_platform.formats.pipeline import Reader, decompressed
+from bq_platform.formats.spelling import Speller
 from bq_platform.ledger import Entry
 from bq_platform.schema import arrays, names, text
 from bq_platform.schema.arrow_types import holds_text, infer
@@ -113,7 +113,7 @@ def _first_batch(
     with source.open(file) as (stream, name, options):
         if "encoding" in proposal.source and options.format is None:
             options = options.model_copy(update=proposal.source)
-        return next(formats.read(stream, name, options, table))
+        return next(Reader(options, table).read(stream, name))
 
 
 def _column(
@@ -166,12 +166,13 @@ def _try_type(type_: str, samples: list[Batch], options: FilesConfig) -> dict[st
     """The column's entry, if all samples fit the type. Raises if they fit in two ways."""
     table = TableOptions.model_validate({"columns": {"value": type_}})
     batches = [replace(batch, rows=batch.rows.rename_columns(["value"])) for batch in samples]
-    by_name = judges(options, table)
+    speller = Speller(options, table)
+    by_name = speller.judges()
 
     def read() -> Iterator[Batch]:
         return iter(batches)
 
-    for batch in respelled(read, options, table, by_name):
+    for batch in speller.respelled(read, by_name):
         if convert(arrays.whole(batch.rows.column(0)), types.parse_type(type_)).faults:
             return None
     # Written down, it also settles a later file that would be ambiguous on its own.

@@ -4,9 +4,12 @@ Each column of each file is judged on its own: the one reading that fits every v
 fits no reading is left as it is, to become a bad row.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
+
+import pyarrow as pa
 
 from bq_platform.config import types
 from bq_platform.config.sources import FilesConfig
@@ -17,53 +20,65 @@ from bq_platform.formats.spelling.numbers import Numbers
 from bq_platform.schema import arrays, names
 from bq_platform.schema.batch import Batch
 
-
-def judges(options: FilesConfig | None, table: TableOptions) -> dict[str, Judge]:
-    decimal, date_format = (options.decimal, options.date_format) if options else (None, None)
-    found: dict[str, Judge] = {}
-    for name, column in table.columns.items():
-        if column.mask == "drop":
-            continue
-        if types.is_a(column.type, "INT64", "FLOAT64", "NUMERIC", "BIGNUMERIC"):
-            found[name] = Numbers(name, column, column.decimal or decimal)
-        elif types.is_a(column.type, "DATE", "TIME", "DATETIME", "TIMESTAMP"):
-            found[name] = Moments(name, column, column.date_format or date_format)
-    return found
+Judges = dict[str, Judge]  # by column
 
 
-def respelled(
-    read: Callable[[], Iterator[Batch]],
-    options: FilesConfig | None,
-    table: TableOptions,
-    given: dict[str, Judge] | None = None,
-) -> Iterator[Batch]:
-    by_name = judges(options, table) if given is None else given
-    wanted = names.spellings(table)
+class Speller:
+    """For all of a table's files. Threads may share one."""
 
-    def observe(batch: Batch) -> dict[int, Callable[[], object]]:
+    def __init__(self, options: FilesConfig | None, table: TableOptions) -> None:
+        self._options = options
+        self._table = table
+        self._wanted = names.spellings(table)
+        self._typed: pa.Schema | None = None  # the latest schema that had nothing to respell
+
+    def judges(self) -> Judges:
+        """Fresh ones, for one file."""
+        options = self._options
+        decimal, date_format = (options.decimal, options.date_format) if options else (None, None)
+        found: Judges = {}
+        for name, column in self._table.columns.items():
+            if column.mask == "drop":
+                continue
+            if types.is_a(column.type, "INT64", "FLOAT64", "NUMERIC", "BIGNUMERIC"):
+                found[name] = Numbers(name, column, column.decimal or decimal)
+            elif types.is_a(column.type, "DATE", "TIME", "DATETIME", "TIMESTAMP"):
+                found[name] = Moments(name, column, column.date_format or date_format)
+        return found
+
+    def respelled(
+        self, read: Callable[[], Iterator[Batch]], judges: Judges | None = None
+    ) -> Iterator[Batch]:
+        batches, done = read(), 0
+        while (batch := next(batches, None)) is not None:
+            done += 1
+            if self._typed is not None and batch.rows.schema.equals(self._typed):
+                yield batch
+                continue
+            judges = judges or self.judges()
+            respell = self._observe(batch, judges)
+            if any(judge.is_in_doubt for judge in judges.values()):
+                # Later rows may settle it, so look at them all before going on.
+                looked_ahead = sum(self._observe(later, judges) is not None for later in batches)
+                for judge in judges.values():
+                    judge.settle()
+                batches = islice(read(), done, None) if looked_ahead else iter(())
+            rows = batch.rows
+            for at, function in respell.items():
+                rows = rows.set_column(at, rows.field(at).name, function())
+            yield replace(batch, rows=rows) if respell else batch
+
+    def _observe(self, batch: Batch, judges: Judges) -> dict[int, Callable[[], pa.Array]]:
         """For each column that needs it, a function that gives its standard text."""
-        found = names.match_once(wanted, batch.rows.column_names)
-        users = [at for at, *_ in found.values()]
+        schema = batch.rows.schema
+        found = names.match_once(self._wanted, schema.names)
+        users = Counter(positions[0] for positions in found.values())
         respell = {}
-        for name, (at, *_) in found.items():
+        for name, judge in judges.items():
+            at = found[name][0] if name in found else None
             # A column that also feeds a STRING must reach it unchanged.
-            is_ours = name in by_name and users.count(at) == 1
-            values = arrays.whole(batch.rows.column(at)) if is_ours else None
-            if values is not None and by_name[name].concerns(values.type):
-                respell[at] = by_name[name].observe(values, batch)
+            if at is not None and users[at] == 1 and judge.concerns(schema.field(at).type):
+                respell[at] = judge.observe(arrays.whole(batch.rows.column(at)), batch)
+        if not respell:
+            self._typed = schema
         return {at: function for at, function in respell.items() if function}
-
-    batches, done = read(), 0
-    while (batch := next(batches, None)) is not None:
-        respell = observe(batch) if by_name else {}
-        done += 1
-        if any(judge.is_in_doubt for judge in by_name.values()):
-            # Later rows may settle it, so look at them all before going on.
-            looked_ahead = sum(observe(later) is not None for later in batches)
-            for judge in by_name.values():
-                judge.settle()
-            batches = islice(read(), done, None) if looked_ahead else iter(())
-        rows = batch.rows
-        for at, function in respell.items():
-            rows = rows.set_column(at, rows.column_names[at], function())
-        yield replace(batch, rows=rows) if respell else batch

@@ -20,7 +20,7 @@ from bq_platform.config.table import ColumnConfig
 from bq_platform.formats.spelling.judge import Judge
 from bq_platform.schema import arrays
 from bq_platform.schema.batch import Batch
-from bq_platform.schema.text import matches, to_text, trimmed
+from bq_platform.schema.text import all_match, matches, to_text, trimmed
 
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 _ISO_CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
@@ -61,6 +61,8 @@ class Moments(Judge):
         return super().concerns(type_) or (is_number and self._type != types.TIME)
 
     def observe(self, text: pa.Array, batch: Batch) -> Callable[[], pa.Array] | None:
+        if not self._format and text.type == pa.string() and all_match(text, _STANDARD):
+            return None
         coded = text if pa.types.is_dictionary(text.type) else text.dictionary_encode()
         words = to_text(coded.dictionary)
         is_counted = not self._format and matches(words, _MILLISECONDS).true_count > 0

@@ -10,8 +10,9 @@ from bq_platform.config.table import ColumnConfig
 from bq_platform.errors import BadDataError
 from bq_platform.formats.spelling.judge import Judge
 from bq_platform.schema.batch import Batch
-from bq_platform.schema.text import NOT_A_COMMA, matches, rewrite, trimmed
+from bq_platform.schema.text import NOT_A_COMMA, all_match, matches, rewrite, trimmed
 
+_FIRST_VALUES = 256  # these usually settle the reading, and the rest need only fit it
 _GAPS = " \xa0\u202f\u2009'’"
 _SPACE = r"[\s\x{a0}\x{202f}\x{2009}]*"
 _CODES = "USD|EUR|GBP|PLN|CHF|CZK|SEK|NOK|DKK|HUF|RON|JPY|CNY|INR|CAD|AUD|NZD|BRL|MXN|ZAR|UAH|TRY"
@@ -39,8 +40,12 @@ class Numbers(Judge):
 
     def observe(self, text: pa.Array, batch: Batch) -> Callable[[], pa.Array] | None:
         text = text.cast(pa.string())
-        if not matches(text, r"-?\d*").false_count:
+        if all_match(text, r"-?\d*"):
             return None
+        if self.chosen is None and len(text) > _FIRST_VALUES:
+            self.observe(text.slice(0, _FIRST_VALUES), batch)
+        if self.chosen and all_match(text, _PATTERNS[self.chosen]):
+            return lambda: self._plain(text)
         bare = text
         fits = {mark: matches(bare, pattern) for mark, pattern in _PATTERNS.items()}
         if pc.or_(*fits.values()).false_count:
@@ -92,14 +97,21 @@ class Numbers(Judge):
         return next(iter(self._favoured)) if len(self._favoured) == 1 else None
 
     def _standard(self, text: pa.Array, bare: pa.Array, fits: pa.Array) -> pa.Array:
-        point = self.chosen or "."
+        if not fits.false_count:
+            return self._plain(bare)
+        if self.chosen == ",":
+            # Left as it is, 1.5 would pass for standard text though the column has decimal commas.
+            text = rewrite(text, r"^\s*[+-]?\d*\.\d*([eE].*)?\s*$", r"\0" + NOT_A_COMMA)
+        return pc.if_else(fits, self._plain(bare), text)
+
+    def _plain(self, bare: pa.Array) -> pa.Array:
+        """Without thousands marks, and with a decimal point."""
         present = bare.buffers()[2].to_pybytes()
-        for mark in (*_GAPS, "," if point == "." else "."):
+        for mark in (*_GAPS, "." if self.chosen == "," else ","):
             if mark.encode() in present:
                 bare = pc.replace_substring(bare, mark, "")
-        if point == ",":
-            bare = pc.replace_substring(bare, ",", ".")
-            # Left as it is, 1.5 would pass for standard text though the column has decimal commas.
-            if fits.false_count:
-                text = rewrite(text, r"^\s*[+-]?\d*\.\d*([eE].*)?\s*$", r"\0" + NOT_A_COMMA)
-        return pc.if_else(fits, bare, text) if fits.false_count else bare
+        if self.chosen != ",":
+            return bare
+        *layout, data = bare.buffers()  # byte for byte, so no value moves
+        buffers = [*layout, pa.py_buffer(data.to_pybytes().replace(b",", b"."))]
+        return pa.Array.from_buffers(bare.type, len(bare), buffers, offset=bare.offset)

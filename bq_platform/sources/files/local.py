@@ -71,7 +71,7 @@ class LocalStore(Store):
                 raise _changed() from None
             raise ReadError(f"it cannot be opened: {error.strerror}. Mend that.") from None
         with stream:
-            _wait_until_settled(stream.fileno())
+            _wait_until_settled(stream.fileno(), file.stamp)
             try:
                 yield BytesIO(stream.read()) if file.size <= IN_MEMORY_BYTES else stream
             except OSError as error:
@@ -100,8 +100,8 @@ def _changed() -> UnsettledError:
     return UnsettledError("it changed while it was being read. It loads once it is still.")
 
 
-def _wait_until_settled(descriptor: int) -> None:
-    changed = os.fstat(descriptor).st_ctime_ns
+def _wait_until_settled(descriptor: int, stamp: str) -> None:
+    changed = int(stamp.split(".")[2], 16)
     age = (time.time_ns() - changed) / 1e9
     tick = _CLOCK_TICK_SECONDS if changed % 10**9 else _COARSE_TICK_SECONDS
     if age < tick:

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import date, datetime, tzinfo
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from bq_platform import formats
 from bq_platform.config.project import Project
 from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
@@ -36,6 +35,7 @@ from bq_platform.sources.files.store import (
 )
 
 if TYPE_CHECKING:
+    from bq_platform.formats.pipeline import Reader
     from bq_platform.schema.batch import Batch
 
 _LAST_SECOND = 253_402_128_000  # late in the year 9999
@@ -46,7 +46,9 @@ class FilesSource(Source):
     def __init__(self, options: FilesConfig, table: TableOptions, project: Project) -> None:
         self._options = options
         self._table = table
-        self._wanted = spellings(table)
+        # The day is in `_source_date` already, and is a column only if one asks for it.
+        self._wants_day = any(DATE_PART in map(fold, own) for own in spellings(table).values())
+        self._readers: dict[bool, Reader] = {}
         self._store, pattern = _open_store(options, project)
         self._pattern = Pattern(pattern, options.exclude)
         self._possible_folder = pattern if is_literal(pattern) else None
@@ -204,7 +206,7 @@ class FilesSource(Source):
 
     @contextmanager
     def open(self, unit: Entry) -> Iterator[tuple[BinaryIO, str, FilesConfig]]:
-        """One of the latest `files()`, as `formats.read` takes it: stream, name and options."""
+        """One of the latest `files()`, as a `Reader` needs it: stream, name and options."""
         file, options = self._listed[unit.identity], self._options
         if file.is_sheet:
             options = options.model_copy(update=_SHEET_OPTIONS)
@@ -224,14 +226,20 @@ class FilesSource(Source):
 
             def batches() -> Iterator["Batch"]:
                 constants = self._constants(unit)
-                is_sheet = self._listed[unit.identity].is_sheet
-                table = self._table_for_sheets if is_sheet else self._table
-                for batch in formats.read(stream, name, options, table):
+                reader = self._reader(self._listed[unit.identity].is_sheet, options)
+                for batch in reader.read(stream, name):
                     yield batch.with_constants(constants) if constants else batch
 
             yield Reading(checksum(stream), batches())
 
-    @cached_property
+    def _reader(self, of_sheets: bool, options: FilesConfig) -> "Reader":
+        if of_sheets not in self._readers:
+            from bq_platform.formats.pipeline import Reader
+
+            table = self._table_for_sheets() if of_sheets else self._table
+            self._readers[of_sheets] = Reader(options, table)
+        return self._readers[of_sheets]
+
     def _table_for_sheets(self) -> TableOptions:
         """A Sheet's numbers arrive with decimal points, whatever a column says of files."""
         columns = {
@@ -243,8 +251,7 @@ class FilesSource(Source):
         constants = dict(unit.parts)
         if DATE_PART in constants:
             parse_day(constants[DATE_PART] or "")
-            # The day is in `_source_date` already, and is a column only if one asks for it.
-            if all(DATE_PART not in map(fold, names) for names in self._wanted.values()):
+            if not self._wants_day:
                 del constants[DATE_PART]
         return constants
 

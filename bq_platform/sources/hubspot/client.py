@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from typing import Any, TypeVar
 
+from bq_platform.config.rate_limit import RateLimit
 from bq_platform.errors import ReadError
 from bq_platform.sources.http import HttpClient, HttpError, Params, Reply
-from bq_platform.sources.pacing import Pacer, RateLimit
+from bq_platform.sources.pacing import Pacer
 
 VERSION = "2026-09"
 PAGE = 100

@@ -2,21 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-import msgspec
-
-from bq_platform.errors import ReadError
+from bq_platform.errors import BadDataError, ReadError
+from bq_platform.schema import records
 from bq_platform.sources.cursor import at_path
 from bq_platform.sources.http import Reply
 
 Record = dict[str, Any]
 
-_DECODE = msgspec.json.Decoder().decode
-# Every digit and point becomes 0, since a substring is found far sooner than a pattern.
-_AS_ZEROS = bytes.maketrans(b"123456789.E-", b"0000000000e+")
-_WIDE_NUMBER = (b"0" * 16, b"0e000", b"0e+000")
 _NEXT = re.compile(
     "(odata)?next(page)?(token|cursor|url|uri|link|offset|key|recordsurl)?|continuation(token)?"
 )
@@ -25,24 +21,12 @@ _TOTAL = re.compile("x?total(count|results|records|items|size|entries|elements)?
 _PAGES = re.compile("x?(totalpages|pagecount|pages|lastpage|numpages)")
 
 
-def _exact_float(text: str) -> float | Decimal:
-    is_short = len(text) < 16 and "e" not in text and "E" not in text
-    return float(text) if is_short else Decimal(text)
-
-
-_DECODE_EXACTLY = msgspec.json.Decoder(float_hook=_exact_float).decode
-
-
 def _decode(reply: Reply) -> Any:
     if reply.status == 204:
         return []
-    shape = reply.body.translate(_AS_ZEROS)
-    try:
-        is_wide = any(wide in shape for wide in _WIDE_NUMBER)
-        return (_DECODE_EXACTLY if is_wide else _DECODE)(reply.body)
-    except (ValueError, ArithmeticError, RecursionError):
-        pass
-    return reply.json()  # which also reads NaN and UTF-16, or says what is wrong
+    with suppress(ValueError, BadDataError):
+        return records.decode(reply.body)
+    return reply.json()  # which says what is wrong
 
 
 class Document:

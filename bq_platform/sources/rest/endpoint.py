@@ -9,11 +9,12 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from bq_platform.config.base import VARIABLE
 from bq_platform.config.project import Project
+from bq_platform.config.rate_limit import RateLimit
 from bq_platform.config.rest import RestConfig
 from bq_platform.errors import ConfigError
 from bq_platform.sources.cursor import at_path
 from bq_platform.sources.http import HttpClient
-from bq_platform.sources.pacing import Pacer, RateLimit
+from bq_platform.sources.pacing import Pacer
 from bq_platform.sources.rest.document import Document
 
 _CREDENTIAL = re.compile(

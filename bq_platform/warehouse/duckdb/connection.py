@@ -7,8 +7,9 @@ lock file. Other programs know nothing of that lock, so they get a bounded wait.
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Lock
 
 import duckdb
 from filelock import FileLock, Timeout
@@ -16,8 +17,11 @@ from filelock import FileLock, Timeout
 from bq_platform.errors import PlatformError
 from bq_platform.warehouse.duckdb.dialect import CATALOG, DuckDBStatements
 
+Connection = duckdb.DuckDBPyConnection
 QUEUE_SECONDS = 3600  # our own processes always let go, but a large rewrite takes a while
 GROUP_ROWS = 122_880  # DuckDB's default
+_POLL_SECONDS = 0.01
+_MAX_OPEN_SECONDS = 1  # while threads hand the file on, and other processes may be waiting
 _CONFIG = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -27,18 +31,16 @@ _CONFIG = {
 
 @contextmanager
 def connect(
-    path: Path, write: bool, patience: float, group_rows: int = GROUP_ROWS
-) -> Iterator[duckdb.DuckDBPyConnection]:
-    """To read a file that does not exist yet is to read an empty warehouse."""
+    path: Path, write: bool, patience: float, group_rows: int = GROUP_ROWS, alone: bool = False
+) -> Iterator[Connection]:
+    """To read a file that does not exist yet is to read an empty warehouse.
+
+    `alone` is for users' SQL, whose settings would outlast it and which may have to be read-only.
+    """
     try:
-        if write or path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(f"{path}.lock", timeout=QUEUE_SECONDS, poll_interval=0.01)
-            with lock, _attached(path, write, patience, group_rows) as connection:
-                yield connection
-        else:
-            with _attached(Path(":memory:"), True, patience, group_rows) as connection:
-                yield connection
+        door = _DOORS.setdefault(path, _Door(path))
+        with door.visit(group_rows if write else None, patience, alone) as connection:
+            yield connection
     except Timeout:
         raise PlatformError(
             f"another bq_platform process has used {path.name} for over an hour. End it."
@@ -55,12 +57,78 @@ def connect(
         ) from None
 
 
+class _Door:
+    """This process's threads take turns. One that is waiting finds the file still open, since
+    opening and closing it costs more than a small commit does."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._turn = Lock()
+        self._queue: set[object] = set()
+        self._opened = ExitStack()
+        self._database: Connection | None = None
+        self._group_rows: int | None = None  # None: it is open for reading only
+        self._close_at = 0.0
+
+    @contextmanager
+    def visit(self, group_rows: int | None, patience: float, alone: bool) -> Iterator[Connection]:
+        with self._in_turn():
+            if alone or group_rows not in (None, self._group_rows):
+                self._close()
+            try:
+                with (self._database or self._open(group_rows, patience)).cursor() as connection:
+                    connection.execute(f"USE {CATALOG}; SET enable_progress_bar = false")
+                    yield connection
+            except BaseException:
+                self._close()
+                raise
+            if alone or not (self._queue and self._database):
+                self._close()
+            elif time.monotonic() > self._close_at:
+                self._close()
+                time.sleep(2 * _POLL_SECONDS)  # another process's chance
+
+    @contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        self._queue.add(ticket := object())
+        try:
+            self._turn.acquire()
+        except BaseException:  # Ctrl-C. The file may have been left open for us.
+            self._queue.discard(ticket)
+            with self._turn:
+                self._close()
+            raise
+        try:
+            self._queue.discard(ticket)
+            yield
+        finally:
+            self._turn.release()
+
+    def _open(self, group_rows: int | None, patience: float) -> Connection:
+        path, enter = self._path, self._opened.enter_context
+        if group_rows is None and not path.exists():
+            return enter(_attached(Path(":memory:"), GROUP_ROWS, patience))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(
+            f"{path}.lock", QUEUE_SECONDS, thread_local=False, poll_interval=_POLL_SECONDS
+        )
+        enter(lock)
+        self._database = enter(_attached(path, group_rows, patience))
+        self._group_rows, self._close_at = group_rows, time.monotonic() + _MAX_OPEN_SECONDS
+        return self._database
+
+    def _close(self) -> None:
+        self._database = self._group_rows = None
+        self._opened.close()
+
+
+_DOORS: dict[Path, _Door] = {}
+
+
 @contextmanager
-def _attached(
-    path: Path, write: bool, patience: float, group_rows: int
-) -> Iterator[duckdb.DuckDBPyConnection]:
+def _attached(path: Path, group_rows: int | None, patience: float) -> Iterator[Connection]:
     literal = DuckDBStatements().string
-    mode = f"ROW_GROUP_SIZE {group_rows}" if write else "READ_ONLY"
+    mode = f"ROW_GROUP_SIZE {group_rows}" if group_rows else "READ_ONLY"
     attach = f"ATTACH {literal(str(path))} AS {CATALOG} (TYPE duckdb, {mode})"
     deadline = time.monotonic() + patience
     with duckdb.connect(config={**_CONFIG, "temp_directory": f"{path}.tmp"}) as connection:
@@ -74,7 +142,6 @@ def _attached(
                 if time.monotonic() > deadline:
                     raise PlatformError(_in_use(path, patience, error)) from None
                 time.sleep(0.1)
-        connection.execute(f"USE {CATALOG}; SET enable_progress_bar = false")
         yield connection
 
 

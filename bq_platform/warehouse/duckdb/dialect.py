@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from bq_platform.config import types
 from bq_platform.config.names import TableName
 from bq_platform.config.types import Array, ColumnType, Range, Struct
-from bq_platform.schema.columns import Column
+from bq_platform.ledger import Head
+from bq_platform.schema.columns import PROVENANCE, Column
 from bq_platform.warehouse.statements import Statements
 
 # The file is attached under a fixed name, which no dataset (`warehouse`, `temp`) can be taken for.
@@ -73,6 +74,29 @@ class DuckDBStatements(Statements):
 
     def is_nan(self, value: str) -> str:
         return f"isnan({value})"
+
+    def dedupe_view(self, rows: str, head: Head) -> str:
+        """`winners`. Where the key and the `keep` column are all there is, it is a GROUP BY, and a
+        query that asks for no provenance is then spared the ranking."""
+        assert head.dedupe
+        key = {name.lower() for name in head.dedupe.key}
+        others = [column for column in head.columns if column.name.lower() not in key]
+        by = (head.dedupe.by or "").lower()
+        if any(c.name.lower() != by or is_stored_as_text(c.type) for c in others):
+            return self.winners(rows, head)
+        values = {column.name: f"r.{quote(column.name)}" for column in head.columns}
+        groups = ", ".join(value for name, value in values.items() if name.lower() in key)
+        for column in others:
+            value, best = values[column.name], "max" if head.dedupe.highest else "min"
+            values[column.name] = f"{best}({value})"
+            if column.type == types.FLOAT64:  # NaN beats only NULL
+                number = f"CASE WHEN NOT {self.is_nan(value)} THEN {value} END"
+                values[column.name] = f"coalesce({best}({number}), max({value}))"
+        packed = self.names(PROVENANCE, "r.")
+        winner = f"first(struct_pack({packed}) ORDER BY {self.newest_first(head)})"
+        values |= {column.name: f"({winner}).{column.name}" for column in PROVENANCE}
+        columns = ", ".join(f"{value} AS {quote(name)}" for name, value in values.items())
+        return f"SELECT {columns} FROM {rows} AS r GROUP BY {groups}"
 
     def sortable(self, column: Column) -> str:
         value = super().sortable(column)

@@ -79,7 +79,7 @@ class Transaction:
         else:
             # Unqualified, so that the view works under whatever name the file is opened.
             rows = quote(self._name.rows(keyed=True).table)
-            objects.create_as(self._name, "view", f"AS {SQL.winners(rows, after)}")
+            objects.create_as(self._name, "view", f"AS {SQL.dedupe_view(rows, after)}")
         return True
 
     def _add_columns(self, name: TableName, before: Schema) -> None:

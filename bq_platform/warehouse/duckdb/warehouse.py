@@ -13,14 +13,13 @@ from bq_platform.errors import PlatformError, StalePlanError
 from bq_platform.ledger import Entry
 from bq_platform.schema.columns import Schema
 from bq_platform.warehouse.base import Build, Commit, Stored, Warehouse
-from bq_platform.warehouse.duckdb.connection import GROUP_ROWS, connect, first_line
+from bq_platform.warehouse.duckdb.connection import GROUP_ROWS, Connection, connect, first_line
 from bq_platform.warehouse.duckdb.objects import SQL, Objects, listed
 from bq_platform.warehouse.duckdb.transaction import Transaction
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Connection = duckdb.DuckDBPyConnection
 _READ_BATCH_ROWS = 65_536
 _VECTOR_ROWS = 2048  # a group of rows is a whole number of these
 _STREAM_GROUP_CELLS = 500_000
@@ -28,7 +27,7 @@ _STREAM_GROUP_CELLS = 500_000
 
 class DuckDBWarehouse(Warehouse):
     sql = SQL
-    commit_bytes = 128 << 20
+    commit_bytes = 80 << 20
     commit_seconds = 2
 
     def __init__(self, path: Path, patience: float) -> None:
@@ -38,6 +37,9 @@ class DuckDBWarehouse(Warehouse):
 
     def _connect(self, write: bool = False) -> AbstractContextManager[Connection]:
         return connect(self._path, write, self._patience)
+
+    def _connect_alone(self, write: bool = False) -> AbstractContextManager[Connection]:
+        return connect(self._path, write, self._patience, alone=True)
 
     def stored(self, name: TableName) -> Stored:
         with self._connect() as connection:
@@ -50,12 +52,14 @@ class DuckDBWarehouse(Warehouse):
             # Left alone, DuckDB keeps all that it writes in memory, up to most of the machine's.
             connection.execute(f"SET memory_limit = '{_commit_memory(commit)}MiB'")
             try:
-                return Transaction(connection, commit).run()
+                stored = Transaction(connection, commit).run()
             except duckdb.OutOfMemoryException:
                 with suppress(duckdb.TransactionException):  # it may have rolled back already
                     connection.execute("ROLLBACK")
                 connection.execute("RESET memory_limit")
-                return Transaction(connection, commit).run()
+                stored = Transaction(connection, commit).run()
+            connection.execute("RESET memory_limit; RESET preserve_insertion_order")
+            return stored
 
     def finish(self, name: TableName) -> Stored:
         with self._connect(write=True) as connection:
@@ -68,13 +72,13 @@ class DuckDBWarehouse(Warehouse):
     def describe(self, select: str) -> Schema:
         from bq_platform.warehouse.duckdb.query import translate_select
 
-        with self._connect() as connection:
+        with self._connect_alone() as connection:
             return translate_select(connection, select).columns
 
     def build(self, build: Build) -> int | None:
         from bq_platform.warehouse.duckdb.build import run_build
 
-        with self._connect(write=True) as connection:
+        with self._connect_alone(write=True) as connection:
             return run_build(connection, build)
 
     def state_of(self, project: str | None, name: TableName) -> str:
@@ -115,7 +119,7 @@ class DuckDBWarehouse(Warehouse):
     def query(self, googlesql: str) -> "pa.Table":
         from bq_platform.warehouse.duckdb.query import run_query
 
-        return run_query(googlesql, self._connect)
+        return run_query(googlesql, self._connect_alone)
 
 
 def _group_rows(commit: Commit) -> int:
