@@ -73,7 +73,7 @@ GROUPS: dict[str, tuple[Workload, ...]] = {
     "formats": (
         # Built-in dlt would take minutes over all of W3.
         Workload("W3S", "A tenth of W3", tasks.PAYMENTS, _EXPORTS.scaled(0.1), _WITH_BUILTIN),
-        Workload("F1", "500 columns", _ANY, RowFiles("wide", "parquet", 20, 5_000)),
+        Workload("F1", "500 columns", _ANY, RowFiles("wide", "parquet", 10, 5_000)),
         Workload("F2", "Nested Parquet", _ANY, RowFiles("nested", "parquet", 20, 50_000)),
         Workload("F3", "Nested JSON Lines", tasks.NESTED_JSONL,
                  RowFiles("nested", "jsonl", 20, 20_000)),
@@ -98,8 +98,8 @@ GROUPS: dict[str, tuple[Workload, ...]] = {
         Workload("C2", "Rewrite in 50M rows, table", _TABLE, _COSTS_50M, step=_REWRITTEN),
         Workload("C3", "Delete in 50M rows, view", _VIEW, _COSTS_50M, step=_DELETED),
         Workload("C4", "Delete in 50M rows, table", _TABLE, _COSTS_50M, step=_DELETED),
-        Workload("C5", "New file after 5M rows, view", _VIEW, _COSTS, step=_NEW, sizes=(1, 10)),
-        Workload("C6", "New file after 5M rows, table", _TABLE, _COSTS, step=_NEW, sizes=(1, 10)),
+        Workload("C5", "New file on 5M rows, view", _VIEW, _COSTS, step=_NEW, sizes=(1, 10)),
+        Workload("C6", "New file on 5M rows, table", _TABLE, _COSTS, step=_NEW, sizes=(1, 10)),
     ),
     "remote": (
         Workload("R1", "Cloud Storage, 50 ms away", _ANY,

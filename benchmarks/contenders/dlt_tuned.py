@@ -110,6 +110,8 @@ def _follow_files(task: Task, source: str) -> None:
 def tune() -> None:
     # The local state is intact, so there is no need to look for another in the warehouse.
     os.environ["RESTORE_FROM_DESTINATION"] = "false"
+    # Loader files are read once, from the same disk.
+    os.environ["DATA_WRITER__COMPRESSION"] = "none"
 
 
 def main(task: Task, source: str) -> None:

@@ -19,6 +19,7 @@ from benchmarks.contenders.file_changes import RAW, WINNERS, literals
 from benchmarks.contenders.tasks import TASKS, Task
 
 _TYPES = {"FLOAT64": "DOUBLE", "TIMESTAMP": "TIMESTAMPTZ"}  # DuckDB knows the other names
+_SMALL_FILE_BYTES = 256 << 10
 _PAYMENT_TYPES = dict.fromkeys(HEADER, "TEXT") | {"paid_on": "DATE"}
 
 
@@ -106,6 +107,21 @@ def _as_utf8(source: str) -> str:
     return "utf8"
 
 
+def _with_small_files_joined(source: str) -> str:
+    """DuckDB spends longer on opening a small CSV file than on reading it."""
+    files = _files(source)
+    if files[0].stat().st_size > _SMALL_FILE_BYTES:
+        return source
+    os.makedirs("joined/all")
+    with open("joined/all/rows.csv", "wb") as joined:
+        for number, file in enumerate(files):
+            with open(file, "rb") as original:
+                if number:
+                    original.readline()
+                joined.write(original.read())
+    return "joined"
+
+
 def _downloaded(task: Task, source: str) -> str:
     """DuckDB speaks HTTP only with an extension, and cannot page."""
     from benchmarks.contenders.downloads import api_pages, bare_get, remote_files
@@ -127,6 +143,8 @@ def main(task: Task, source: str) -> None:
         source = _as_utf8(source)
     elif "://" in source:
         source = _downloaded(task, source)
+    if task.format == "csv":
+        source = _with_small_files_joined(source)
     if task.follows_files:
         statements = _following_files(task, source)
     elif os.path.exists(DATABASE):
