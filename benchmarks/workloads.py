@@ -85,7 +85,7 @@ GROUPS: dict[str, tuple[Workload, ...]] = {
         Workload("F8", "10% bad rows", tasks.SPOILED_CSV, RowFiles("spoiled", "csv", 1, 1_000_000)),
     ),
     "large": (
-        Workload("L1", "One 2 GB Parquet file", _ANY, RowFiles("orders", "parquet", 1, 28_000_000),
+        Workload("L1", "One 2 GB Parquet file", _ANY, RowFiles("orders", "parquet", 1, 30_000_000),
                  _WITH_IMPORT),
         Workload("L2", "One 1 GB CSV file", tasks.ORDERS_CSV,
                  RowFiles("orders", "csv", 1, 7_400_000)),
