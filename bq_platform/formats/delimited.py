@@ -6,9 +6,9 @@ refuses the stray quote that would make Arrow join two rows into one.
 """
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from io import BytesIO
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -21,33 +21,51 @@ from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError, counted
 from bq_platform.formats import header
-from bq_platform.formats.text_stream import (
-    CHUNK_CHARACTERS,
-    MAX_LINE_CHARACTERS,
-    next_line,
-    text_of,
-)
+from bq_platform.formats.text_stream import CHUNK_BYTES, MAX_LINE_BYTES, Lines, lines_of
 from bq_platform.schema import arrays
-from bq_platform.schema.batch import BadRow, Batch
+from bq_platform.schema.batch import BadRow, Batch, Joined
 from bq_platform.schema.names import spellings
+from bq_platform.schema.text import occurs
 
 DELIMITERS = ",;\t|"
 _LINES_OF_A_VALUE = 1000
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 
 def read(
     stream: BinaryIO, format_: str, options: FilesConfig, table: TableOptions
 ) -> Iterator[Batch]:
-    with text_of(stream, options) as text:
+    with lines_of(stream, options) as text:
         yield from _Reader(text, options).batches(
             spellings(table), "\t" if format_ == "tsv" else ","
         )
 
 
+def read_joined(
+    contents: Sequence[bytes], format_: str, options: FilesConfig, table: TableOptions
+) -> Joined | None:
+    """Files that have the same plain header on their first line, and a row on each other line."""
+    first_line = contents[0][: contents[0].find(b"\n") + 1]
+    splits_at_bytes = "a\n".encode(options.encoding).endswith(b"a\n")
+    marks = [mark for mark in options.delimiter or DELIMITERS if mark.encode() in first_line]
+    if not (
+        splits_at_bytes and len(marks) == 1 and all(c.startswith(first_line) for c in contents)
+    ):
+        return None
+    bodies = [content[len(first_line) :] for content in contents]
+    bodies = [body + b"\n" if body[-1:] not in b"\n" else body for body in bodies]
+    counts = [body.count(b"\n") for body in bodies]
+    with lines_of(BytesIO(b"".join([first_line, *bodies])), options) as text:
+        reader = _Reader(text, options)
+        batch, *more = reader.batches(spellings(table), marks[0])
+    is_row_a_line = batch.rows.num_rows == sum(counts) == reader.lines_read - 1
+    is_plain = batch.delimiter == marks[0] and reader.has_plain_header
+    return Joined.of(batch, counts) if is_row_a_line and is_plain and not more else None
+
+
 class _Reader:
-    def __init__(self, text: io.TextIOWrapper, options: FilesConfig) -> None:
+    def __init__(self, text: Lines, options: FilesConfig) -> None:
         self._text = text
         self._options = options
         self._delimiter = ","
@@ -56,40 +74,47 @@ class _Reader:
         self._next_line = 1
         self._records = 0
 
+    @property
+    def lines_read(self) -> int:
+        return self._next_line - 1
+
+    @property
+    def has_plain_header(self) -> bool:
+        """One that the rows below it had no say in."""
+        return len(self._headers) > 1 and all(self._headers) and not self._has_trailing_delimiter
+
     def batches(self, wanted: Mapping[str, Sequence[str]], usual: str) -> Iterator[Batch]:
         yield self._batch(self._chunk(self._after_header(wanted, usual)))
         while chunk := self._chunk():
             yield self._batch(chunk)
 
     def _line(self) -> str:
-        return next_line(self._text)
+        return self._text.line().decode()
 
-    def _chunk(self, start: str = "") -> str:
+    def _chunk(self, start: bytes = b"") -> bytes:
         """Whole lines, and if it can be helped, not up to the middle of a quoted value."""
-        parts = [start, self._text.read(CHUNK_CHARACTERS), self._line()]
-        quotes = sum(part.count('"') for part in parts if '"' in part)
-        while quotes % 2 and len(parts) < _LINES_OF_A_VALUE and (line := self._line()):
+        parts = [start, self._text.chunk()]
+        quotes = sum(arrays.count_byte(part, b'"') for part in parts if b'"' in part)
+        while quotes % 2 and len(parts) < _LINES_OF_A_VALUE and (line := self._text.line()):
             parts.append(line)
-            quotes += line.count('"')
-        return "".join(parts)
+            quotes += line.count(b'"')
+        return b"".join(filter(None, parts))
 
-    def _after_header(self, wanted: Mapping[str, Sequence[str]], usual: str) -> str:
+    def _after_header(self, wanted: Mapping[str, Sequence[str]], usual: str) -> bytes:
         """Settle the delimiter and the header. Returns the text that was read beyond it."""
         options = self._options
         lines, size = [], 0
         for line in islice(iter(self._line, ""), (options.header_row or 0) + header.SEARCHED_ROWS):
             lines.append(line)
-            if (size := size + len(line)) > CHUNK_CHARACTERS:
+            if (size := size + len(line)) > CHUNK_BYTES:
                 break
-        if lines:
-            lines[0] = lines[0].removeprefix("\ufeff")
         sample = "".join(lines)
         delimiters = options.delimiter or [usual, *(d for d in DELIMITERS if d in sample)]
         found = {
             delimiter: header.find(_sample_rows(lines, delimiter), wanted, options.header_row)
             for delimiter in dict.fromkeys(delimiters)
         }
-        scores = {delimiter: best.score for delimiter, best in found.items() if best}
+        scores = {mark: (best.score, -best.row.line) for mark, best in found.items() if best}
         if not scores:
             where = f" on line {options.header_row} (`header_row`)" if options.header_row else ""
             raise BadDataError(f"it has no header{where}. Add one, or `exclude` the file.")
@@ -109,9 +134,9 @@ class _Reader:
         self._has_trailing_delimiter = len(ends) > 1 and all(end == [""] for end in ends)
         used = best.row.line + sum(len(re.findall(r"\r\n|\r|\n", cell)) for cell in best.row.cells)
         self._next_line = used + 1
-        return "".join(lines[used:])
+        return "".join(lines[used:]).encode()
 
-    def _batch(self, chunk: str) -> Batch:
+    def _batch(self, chunk: bytes) -> Batch:
         columns, lines, bad = self._parse_regular(chunk) or self._parse_strictly(chunk)
         # An empty row is no record: it is neither loaded nor counted.
         blank = _blank_rows(columns)
@@ -128,11 +153,10 @@ class _Reader:
         rows = header.named(self._headers, columns)
         return Batch(rows, arrays.numbers(numbers, pa.int64()), lines, bad, self._delimiter)
 
-    def _parse_regular(self, chunk: str) -> tuple[list[pa.Array], pa.Array, list[BadRow]] | None:
-        has_quotes = '"' in chunk
-        if not chunk or self._is_spaced or (has_quotes and not self._quotes_are_plain(chunk)):
+    def _parse_regular(self, data: bytes) -> tuple[list[pa.Array], pa.Array, list[BadRow]] | None:
+        has_quotes = b'"' in data
+        if not data or self._is_spaced or (has_quotes and not self._quotes_are_plain(data)):
             return None
-        data = chunk.encode()
         names = [str(at) for at in range(len(self._headers))]
         try:
             table = arrow_csv.read_csv(
@@ -160,14 +184,13 @@ class _Reader:
         self._next_line += int(heights.sum())
         return columns, arrays.numbers(lines, pa.int64()), []
 
-    def _quotes_are_plain(self, chunk: str) -> bool:
+    def _quotes_are_plain(self, data: bytes) -> bool:
         ends = rf"\x{ord(self._delimiter):02x}\r\n"
         field = rf'(?:"(?:[^"]|"")*"|[^"{ends}][^{ends}]*|)'
-        pattern = rf"\A{field}(?:[{ends}]{field})*\z"
-        return bool(pc.match_substring_regex(arrays.strings([chunk]), pattern).true_count)
+        return occurs(rf"\A{field}(?:[{ends}]{field})*\z", data)
 
-    def _parse_strictly(self, chunk: str) -> tuple[list[pa.Array], pa.Array, list[BadRow]]:
-        own = io.StringIO(chunk, newline="").readlines()
+    def _parse_strictly(self, chunk: bytes) -> tuple[list[pa.Array], pa.Array, list[BadRow]]:
+        own = [line.decode() for line in chunk.splitlines(keepends=True)]
         # A quoted value may run on past the chunk's end.
         source = chain(own, iter(self._line, ""))
         parser = csv.reader(
@@ -223,7 +246,8 @@ def _line_breaks(column: pa.Array) -> np.ndarray:
     """How many each value has."""
     _, offsets, data = column.buffers()
     codes = np.frombuffer(data or b"", "uint8")
-    breaks = np.flatnonzero((codes == 10) | (codes == 13))
+    controls = np.flatnonzero(codes <= 13)
+    breaks = controls[np.isin(codes[controls], (10, 13))]
     owners = np.searchsorted(np.frombuffer(offsets, "int32", len(column) + 1), breaks, "right") - 1
     pairs = (codes[breaks[:-1]] == 13) & (codes[breaks[1:]] == 10)
     pairs &= (np.diff(breaks) == 1) & (np.diff(owners) == 0)

@@ -5,15 +5,17 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bq_platform.config import types
+from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.schema import arrays, names
-from bq_platform.schema.batch import BadRow, Batch
+from bq_platform.schema.batch import BadRow, Batch, Joined
 from bq_platform.schema.convert import convert
 
 MAX_NOTES = 20
@@ -60,8 +62,7 @@ def without_total(read: Callable[[], Iterator[Batch]], table: TableOptions) -> I
             held = []
         held.append(batch)
     last = _last_rows(held, 1)
-    label = next((cell for row in last for cell in row.cells if cell is not None), None)
-    if not (isinstance(label, str) and _TOTAL.fullmatch(label.strip())):
+    if not (label := _total_label(last)):
         yield from held
         return
     line = last[0].line
@@ -73,6 +74,22 @@ def without_total(read: Callable[[], Iterator[Batch]], table: TableOptions) -> I
         yield replace(first, unreadable=[*first.unreadable, BadRow(line, None, label, reason)])
     else:
         yield _above(held[0], line)
+
+
+def may_have_any(files: Joined, options: FilesConfig) -> bool:
+    if options.skip_footer is not None:
+        return options.skip_footer > 0
+    ends = sorted(set(accumulate(files.counts)) - {0})
+    last = files.batch.rows.take(arrays.numbers([end - 1 for end in ends], pa.int64()))
+    rows = (
+        [_Row(0, list(cells))] for cells in zip(*(c.to_pylist() for c in last.columns), strict=True)
+    )
+    return any(_is_note(row) or _total_label(row) for row in rows)
+
+
+def _total_label(rows: list[_Row]) -> str | None:
+    label = next((cell for row in rows for cell in row.cells if cell is not None), None)
+    return label if isinstance(label, str) and _TOTAL.fullmatch(label.strip()) else None
 
 
 def _adds_up(batches: Iterator[Batch], line: int, table: TableOptions) -> bool:

@@ -4,17 +4,17 @@ Arrow's parser is many times quicker than building Python objects, but left to g
 text for times and round numbers. So it is told the types, and any surprise is a refusal.
 """
 
-import re
-
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
-from bq_platform.schema import arrays, records
+from bq_platform.schema import arrays, records, text
 
 _SCALARS = (pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.null())
-_WIDE_NUMBER = re.compile(rb"[\d.]{16,}(?:[eE][+-]?\d+)?|[\d.]{1,15}[eE][+-]?\d{3,}")
-_WHOLE_NUMBERS_EXACT = 2**53
+# A value with a fraction and 16 characters, or with a long exponent. Text may look like one too.
+_WIDE_FRACTION = "|".join(rf"\d{{{whole},}}\.\d{{{15 - whole}}}" for whole in range(1, 16))
+_WIDE_NUMBER = rf"[:,\[]\s*-?(?:{_WIDE_FRACTION}|[\d.]{{16,}}[eE]|[\d.]+[eE][+-]?\d{{3}})"
 
 
 def parse(objects: bytes, count: int, like: pa.Schema) -> pa.Table | None:
@@ -56,17 +56,16 @@ def _floats(values: pa.Array) -> list[pa.Array]:
 
 
 def _are_exact(floats: list[pa.Array], objects: bytes) -> bool:
-    # The first test also refuses NaN and Infinity, of which Arrow knows more spellings than Python.
-    if any(pc.is_nan(values).true_count for values in floats) or any(
-        (pc.max(pc.abs(values)).as_py() or 0) >= _WHOLE_NUMBERS_EXACT for values in floats
-    ):
-        return False
-    if not records.has_wide_numbers(objects):
+    for values in floats:
+        # This also refuses NaN and Infinity, of which Arrow knows more spellings than Python.
+        if pc.less(pc.abs(values), arrays.integer(records.EXACT_IN_A_FLOAT)).false_count:
+            return False
+    if not text.occurs(_WIDE_NUMBER, objects):
         return True
+    kinds: set[type] = set()
+    decoder = msgspec.json.Decoder(float_hook=lambda n: kinds.add(type(records.exact_number(n))))
     try:
-        return all(
-            number.isdigit() or isinstance(records.exact_number(number.decode()), float)
-            for number in _WIDE_NUMBER.findall(objects)
-        )
-    except (ValueError, ArithmeticError):  # digits and dots in a string
+        decoder.decode_lines(objects)
+    except (ValueError, ArithmeticError):
         return False
+    return kinds <= {float}

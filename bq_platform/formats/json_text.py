@@ -14,44 +14,39 @@ from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError
 from bq_platform.formats import json_columns
-from bq_platform.formats.text_stream import CHUNK_CHARACTERS, next_line, text_of
+from bq_platform.formats.text_stream import CHUNK_BYTES, lines_of
 from bq_platform.schema import arrays, names, records
 from bq_platform.schema.batch import BadRow, Batch, numbered
 
-MAX_DOCUMENT_CHARACTERS = 256 << 20  # a JSON document is read whole; JSON Lines are streamed
+MAX_DOCUMENT_BYTES = 256 << 20  # a JSON document is read whole; JSON Lines are streamed
 _SAMPLE_RECORDS = 200
 _START = re.compile(rb"(?:.*\n){0,%d}" % _SAMPLE_RECORDS)
 _Item = tuple[int, bytes]  # a record's line, and its text
 
 
 def read(stream: BinaryIO, _: str, options: FilesConfig, table: TableOptions) -> Iterator[Batch]:
-    with text_of(stream, options) as text:
-        start = text.read(CHUNK_CHARACTERS).removeprefix("\ufeff")
+    with lines_of(stream, options) as lines:
+        start, builder = lines.start(), _Builder(table)
         if not start.strip():
             raise BadDataError("it is empty. Write [] for no records, or `exclude` the file.")
-        builder = _Builder(table)
         # An object on a line of its own, with another after it.
-        if re.match(r"\s*\{[^\r\n]*[\r\n]\s*\{", start) or _is_one_line(start):
-            chunk = start
-            while chunk := chunk + next_line(text):
-                yield builder.of_lines(chunk)
-                chunk = text.read(CHUNK_CHARACTERS)
-        else:
-            items = _document_items(start + text.read(MAX_DOCUMENT_CHARACTERS), table)
-            yield from map(builder.of_items, _in_chunks(items))
+        if re.match(rb"\s*\{[^\r\n]*[\r\n]\s*\{", start) or _is_one_line(start):
+            yield from map(builder.of_lines, iter(lines.chunk, b""))
+            return
+        if (document := lines.rest(MAX_DOCUMENT_BYTES)) is None:
+            raise BadDataError(
+                f"it is one JSON document of over {MAX_DOCUMENT_BYTES >> 20} MiB. "
+                "Save it as JSON Lines, which have no such limit."
+            )
+        yield from map(builder.of_items, _in_chunks(_document_items(document.decode(), table)))
 
 
-def _is_one_line(text: str) -> bool:
+def _is_one_line(start: bytes) -> bool:
     """A lone record, as opposed to a document that is pretty-printed or wraps its records."""
-    return bool(re.fullmatch(r"\s*\{[^\r\n\[]*\s*", text)) and len(text) < CHUNK_CHARACTERS
+    return bool(re.fullmatch(rb"\s*\{[^\r\n\[]*\s*", start)) and len(start) < CHUNK_BYTES // 2
 
 
 def _document_items(document: str, table: TableOptions) -> Iterator[_Item]:
-    if len(document) > MAX_DOCUMENT_CHARACTERS:
-        raise BadDataError(
-            f"it is one JSON document of over {MAX_DOCUMENT_CHARACTERS >> 20} million characters. "
-            "Save it as JSON Lines, which have no such limit."
-        )
     decoder = json.JSONDecoder(parse_float=str, parse_int=str)
     space = re.compile(r"\s*")
     position, line, counted_to = _records_start(document, table), 1, 0
@@ -99,7 +94,7 @@ def _in_chunks(items: Iterable[_Item]) -> Iterator[list[_Item]]:
     chunk: list[_Item] = []
     size = 0
     for item in items:
-        if size >= CHUNK_CHARACTERS:
+        if size >= CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0
         chunk.append(item)
@@ -117,8 +112,8 @@ class _Builder:
         self._records = 0
         self._next_line = 1
 
-    def of_lines(self, chunk: str) -> Batch:
-        first, data = self._next_line, chunk.encode()
+    def of_lines(self, data: bytes) -> Batch:
+        first = self._next_line
         if count := _object_lines(data):
             sample = _START.match(data)
             assert sample
@@ -180,9 +175,12 @@ def _object(text: bytes) -> dict[str, Any] | None:
 
 def _object_lines(data: bytes) -> int:
     """The number of lines, if each is { to }. No object can then run on into the next line."""
-    end = b"\r\n" if b"\r" in data else b"\n"
-    joints = data.count(b"}" + end + b"{")
-    has_last_end = data.endswith(b"}" + end)
-    is_regular = all(data.count(byte) == joints + has_last_end for byte in end)
-    is_closed = data.startswith(b"{") and (has_last_end or data.endswith(b"}"))
-    return joints + 1 if is_regular and is_closed else 0
+    codes = np.frombuffer(data.removesuffix(b"\n").removesuffix(b"\r"), "uint8")
+    breaks = np.flatnonzero(codes == ord("\n"))
+    returns = arrays.count_byte(data[: len(codes)], b"\r") if b"\r" in data else 0
+    if len(codes) < 2 or codes[-1] != ord("}") or returns not in (0, len(breaks)):
+        return 0
+    starts, ends = codes[np.append(0, breaks + 1)], codes[breaks - 1 - bool(returns)]
+    is_closed = (starts == ord("{")).all() and (ends == ord("}")).all()
+    has_lone_return = returns and (codes[breaks - 1] != ord("\r")).any()
+    return len(breaks) + 1 if is_closed and not has_lone_return else 0

@@ -1,6 +1,6 @@
 """Parquet files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 from typing import Any, BinaryIO
 
@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from bq_platform.errors import BadDataError
 from bq_platform.schema import arrays
 from bq_platform.schema.arrow_types import elements, is_list
-from bq_platform.schema.batch import BadRow, Batch, numbered
+from bq_platform.schema.batch import BadRow, Batch, Joined, numbered
 
 BATCH_BYTES = 16 << 20
 MAX_BATCH_ROWS = 131_072
@@ -30,6 +30,24 @@ def read(stream: BinaryIO, *_: object) -> Iterator[Batch]:
             f"it is not a whole Parquet file ({detail.rstrip('.')}). "
             "Let its writer finish, replace it, or `exclude` it."
         ) from None
+
+
+def read_joined(contents: Sequence[bytes], *_: object) -> Joined | None:
+    """Short files that all have one schema."""
+    try:
+        files = [_open(pa.BufferReader(content)) for content in contents]
+        counts = [file.metadata.num_rows for file in files]
+        if sum(counts) > _batch_rows(files[0].metadata):
+            return None
+        tables = [file.read_all(use_threads=False) for file in files]
+        rows = pa.concat_tables(tables)
+    except (pa.ArrowException, OSError, UnicodeError):
+        return None
+    has_nanos = "timestamp[ns]" in str(rows.schema.types)  # as which Arrow reads INT96
+    has_int96 = has_nanos and any(_has_int96(file.metadata.schema) for file in files)
+    if has_int96 or [table.num_rows for table in tables] != counts:
+        return None
+    return Joined.of(numbered(rows, 0), counts)
 
 
 def _open(source: Any, **options: Any) -> pq.ParquetReader:

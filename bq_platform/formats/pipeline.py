@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -15,11 +15,12 @@ from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError, disk_errors
 from bq_platform.formats import footer, format_of
 from bq_platform.formats.spelling import Speller
-from bq_platform.schema.batch import Batch
+from bq_platform.schema.batch import Batch, Joined
 
 # Real exports shrink up to a hundredfold or so. Far beyond that, a small file could fill the disk.
 MAX_EXPANSION = 250
 ANY_EXPANSION_BYTES = 256 << 20
+_GZIP = b"\x1f\x8b\x08"
 _PARSERS = {
     **dict.fromkeys(("csv", "tsv", "txt"), "delimited"),
     **dict.fromkeys(("json", "jsonl"), "json_text"),
@@ -59,6 +60,22 @@ class Reader:
             finds_total = is_sheet and options.skip_footer is None
             yield from footer.without_total(standard, table) if finds_total else standard()
 
+    def read_joined(self, contents: Sequence[bytes], names: Sequence[str]) -> Joined | None:
+        """Small files as one batch, which costs little more than one of them does.
+
+        None, or `BadDataError`, unless `read` is sure to give each of them the same rows.
+        """
+        options = self._options
+        format_, *others = {format_of(name, options) for name in names}
+        read = getattr(_parser(format_), "read_joined", None)
+        if others or not read or any(content.startswith(_GZIP) for content in contents):
+            return None
+        joined: Joined | None = read(contents, format_, options, self._table)
+        if joined is None or (joined.batch.lines and footer.may_have_any(joined, options)):
+            return None
+        batch = self._speller.respelled_alike(joined.batch)
+        return Joined(batch, joined.counts) if batch else None
+
 
 @cache
 def _parser(format_: FileFormat) -> ModuleType:
@@ -68,7 +85,7 @@ def _parser(format_: FileFormat) -> ModuleType:
 @contextmanager
 def decompressed(stream: BinaryIO) -> Iterator[BinaryIO]:
     """By content and not by name: a store may have taken the gzip off a `.gz` already."""
-    is_gzip = stream.read(3) == b"\x1f\x8b\x08"
+    is_gzip = stream.read(3) == _GZIP
     limit = max(ANY_EXPANSION_BYTES, MAX_EXPANSION * stream.seek(0, 2))
     stream.seek(0)
     if not is_gzip:

@@ -1,41 +1,84 @@
-"""A file's bytes as text, in the declared encoding."""
+"""A text file's lines, in UTF-8 whatever it was saved in. Arrow parses bytes, and wants no str."""
 
-import io
+import codecs
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import BinaryIO
+
+import pyarrow as pa
 
 from bq_platform.config.sources import FilesConfig
 from bq_platform.errors import BadDataError
+from bq_platform.schema import arrays
 
-CHUNK_CHARACTERS = 4 << 20
-MAX_LINE_CHARACTERS = 32 << 20
+CHUNK_BYTES = 4 << 20
+MAX_LINE_BYTES = 32 << 20
+_LINE_END = re.compile(rb"\n|\r(?:\n|(?=[^\n]))")
+
+
+class Lines:
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._buffer = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+        self._at = 0
+        if b"\0" in self._buffer[:4]:  # UTF-16 passes for most encodings, but for its NULs
+            raise UnicodeError
+
+    def line(self) -> bytes:
+        return self.take(0)
+
+    def chunk(self) -> bytes:
+        return self.take(CHUNK_BYTES)
+
+    def start(self) -> bytes:
+        """The first block, which may end anywhere, and is not consumed."""
+        return self._buffer
+
+    def rest(self, limit: int) -> bytes | None:
+        """None if it is longer than `limit`."""
+        data = bytearray(self._buffer[self._at :])
+        for block in self._blocks:
+            data += block
+            if len(data) > limit:
+                return None
+        return _checked(bytes(data))
+
+    def take(self, size: int) -> bytes:
+        """So many bytes, and the rest of their last line."""
+        while not (end := _LINE_END.search(self._buffer, self._at + size)):
+            if len(self._buffer) - self._at - size > MAX_LINE_BYTES:
+                raise BadDataError(
+                    f"it has a line of over {MAX_LINE_BYTES >> 20} MiB, which is the limit. "
+                    "Check the source's `format`."
+                )
+            if not (block := next(self._blocks, b"")):
+                break
+            self._buffer, self._at = self._buffer[self._at :] + block, 0
+        data = self._buffer[self._at : end.end() if end else None]
+        self._at += len(data)
+        return _checked(data)
+
+
+def _checked(data: bytes) -> bytes:
+    try:
+        if not data.isascii():
+            arrays.as_one_string(data).validate(full=True)
+    except pa.ArrowInvalid:
+        raise UnicodeError from None
+    return data
 
 
 @contextmanager
-def text_of(stream: BinaryIO, options: FilesConfig) -> Iterator[io.TextIOWrapper]:
-    text = io.TextIOWrapper(stream, options.encoding, newline="")
+def lines_of(stream: BinaryIO, options: FilesConfig) -> Iterator[Lines]:
+    blocks: Iterator[bytes] = iter(partial(stream.read, CHUNK_BYTES), b"")
+    if codecs.lookup(options.encoding).name != "utf-8":
+        blocks = map(str.encode, codecs.iterdecode(blocks, options.encoding))
     try:
-        # UTF-16 passes for most single-byte encodings, but for its NULs.
-        if "\0" in text.read(4):
-            raise UnicodeError
-        text.seek(0)
-        yield text
+        yield Lines(blocks)
     except UnicodeError:
         raise BadDataError(
             f"its bytes are not {options.encoding} text. Set the source's `encoding` to the one it "
             "was saved in (such as utf-8, utf-16, cp1250 or cp1252)."
         ) from None
-    finally:
-        if not stream.closed:
-            text.detach()  # the stream is the caller's to close
-
-
-def next_line(text: io.TextIOWrapper) -> str:
-    line = text.readline(MAX_LINE_CHARACTERS)
-    if len(line) == MAX_LINE_CHARACTERS:
-        raise BadDataError(
-            f"it has a line of over {MAX_LINE_CHARACTERS >> 20} million characters, which is the "
-            "limit. Check the source's `format`."
-        )
-    return line

@@ -44,10 +44,7 @@ def read(stream: BinaryIO, _: str, options: FilesConfig, table: TableOptions) ->
     while (some := list(islice(rows, max(1, BATCH_CELLS // len(headers))))) or not done:
         lines, cells = [line for line, _ in some], [row for _, row in some]
         by_column = zip_longest(*cells, fillvalue="") if cells else [()] * len(headers)
-        columns = [
-            _column([None if cell in nulls else cell for cell in column], declared.get(at))
-            for at, column in enumerate(by_column)
-        ]
+        columns = [_column(list(own), declared.get(at), nulls) for at, own in enumerate(by_column)]
         numbers = arrays.numbers(np.arange(len(some)) + done + 1, pa.int64())
         yield Batch(
             header.named(headers, columns), numbers, arrays.numbers(lines, pa.int64()), delimiter=""
@@ -100,8 +97,12 @@ def _rows(workbook: CalamineWorkbook, archive: zipfile.ZipFile, name: str) -> Ro
     return (
         (line, cells)
         for line, cells in enumerate(grid, 1)
-        if any(not isinstance(cell, str) or cell.strip() for cell in cells)
+        if cells and (_is_filled(cells[0]) or any(map(_is_filled, cells)))
     )
+
+
+def _is_filled(cell: Any) -> bool:
+    return not isinstance(cell, str) or bool(cell.strip())
 
 
 def _tidy(cell: Any) -> Any:
@@ -111,9 +112,16 @@ def _tidy(cell: Any) -> Any:
     return int(cell) if cell.is_integer() and abs(cell) < 2**53 else float(f"{cell:.15g}")
 
 
-def _column(cells: list[Any], declared: ColumnConfig | None) -> pa.Array:
+def _column(cells: list[Any], declared: ColumnConfig | None, nulls: set[str]) -> pa.Array:
     kinds = set(map(type, cells))
+    if str in kinds and not nulls.isdisjoint(cells):
+        cells = [None if cell in nulls else cell for cell in cells]
     if float in kinds and not (declared and declared.type == types.FLOAT64):
+        if kinds == {float} and not (declared and declared.type == types.JSON):
+            numbers = np.array(cells)
+            if (abs(numbers) < 1e9).all() and (numbers.round(6) == numbers).all():  # all are tidy
+                is_whole = (numbers.round() == numbers).all()
+                return arrays.plain(cells, pa.int64() if is_whole else pa.float64())
         cells = [_tidy(cell) for cell in cells]
     if {date, datetime} <= kinds:  # calamine gives midnight as a date
         cells = [datetime(c.year, c.month, c.day) if type(c) is date else c for c in cells]

@@ -237,6 +237,7 @@ class Draft:
             before=self._stored,
             head=head,
             rows=rows,
+            row_bytes=self._rows.size // self._rows.length if self._rows else 0,
             rejects=rejects,
             removed=list(self._removed.values()),
             written=list(self._written.values()),

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby, islice
+from typing import NamedTuple
 
 from bq_platform.errors import BadDataError, ReadError, counted
 from bq_platform.ledger import Entry, Span, hull
@@ -13,17 +14,17 @@ from bq_platform.loading import staging
 from bq_platform.loading.job import Job
 from bq_platform.loading.spool import Allowance, Spool
 from bq_platform.loading.threads import mapped, one_ahead
-from bq_platform.schema.batch import Batch
+from bq_platform.schema.batch import Batch, Joined
 from bq_platform.schema.columns import Schema, merge
 from bq_platform.schema.conform import Conformer, align
-from bq_platform.sources.base import Source
+from bq_platform.sources.base import SMALL_UNIT_BYTES, Source
 
 _UNIT_MEMORY_BYTES = 16 << 20
 _MAX_THREADS = 4
 # Conforming costs much the same for a hundred rows as for ten thousand, so small units share it.
-_SMALL_UNIT_BYTES = 64 << 10
 _SMALL_UNIT_ROWS = 4096
-_GROUP_UNITS = 64
+_GROUP_UNITS = 256
+_GROUP_BYTES = 2 << 20
 _LARGE_UNIT_BYTES = 16 << 20  # parsed on one thread while it is conformed on another
 
 
@@ -69,55 +70,88 @@ def check_fits(spool: Spool, schema: Schema) -> None:
 
 def _groups(units: Sequence[Entry]) -> list[list[Entry]]:
     groups: list[list[Entry]] = []
-    for is_small, run in groupby(units, key=lambda unit: 0 < unit.size <= _SMALL_UNIT_BYTES):
-        alike, size = list(run), _GROUP_UNITS if is_small else 1
-        groups += (alike[start : start + size] for start in range(0, len(alike), size))
+    room = 0
+    for unit in units:
+        is_small = 0 < unit.size <= SMALL_UNIT_BYTES
+        if not (is_small and room > 0 and len(groups[-1]) < _GROUP_UNITS):
+            groups.append([])
+            room = _GROUP_BYTES if is_small else 0
+        groups[-1].append(unit)
+        room -= unit.size
     return groups
+
+
+class _Small(NamedTuple):
+    unit: Entry
+    outcome: Outcome
+    content: bytes
+    batches: Iterator[Batch]
 
 
 def _read_group(job: Job, conform: Conformer, units: list[Entry]) -> list[Outcome]:
     assert isinstance(job.source, Source)
     outcomes = [Outcome(unit.checksum) for unit in units]
-    waiting: list[tuple[Outcome, Batch]] = []
+    small: list[_Small] = []
     for unit, outcome in zip(units, outcomes, strict=True):
         with _noting_errors(outcome):
             with job.source.read(unit) as reading:
                 outcome.checksum = reading.checksum
                 batches = _counting(reading.batches, outcome)
-                first = list(islice(batches, 2 if len(units) > 1 and not job.transform else 0))
-                shares = len(first) == 1 and not first[0].unreadable
-                shares = shares and first[0].records <= _SMALL_UNIT_ROWS
+                content = reading.content if len(units) > 1 and not job.transform else None
                 if unit.size >= _LARGE_UNIT_BYTES:
                     with closing(one_ahead(batches)) as coming:
                         _conform_all(job, conform, coming, outcome)
-                elif not shares:
-                    _conform_all(job, conform, chain(first, batches), outcome)
-            if shares:
-                waiting.append((outcome, first[0]))
-    for _, run in groupby(waiting, key=lambda pair: (pair[1].rows.schema, pair[1].place)):
-        alike = list(run)
-        if not _conform_together(conform, alike):
-            for outcome, batch in alike:
-                with _noting_errors(outcome):
-                    _conform_all(job, conform, iter([batch]), outcome)
+                elif content is None:
+                    _conform_all(job, conform, batches, outcome)
+            if content is not None:
+                small.append(_Small(unit, outcome, content, batches))
+    if small and not _parse_together(job.source, conform, small):
+        _parse_singly(job, conform, small)
     return outcomes
 
 
-def _conform_together(conform: Conformer, units: list[tuple[Outcome, Batch]]) -> bool:
-    """False, with nothing changed, if any of the units has a fault."""
-    batches = [batch for _, batch in units]
+def _parse_together(source: Source, conform: Conformer, small: list[_Small]) -> bool:
     try:
-        result = conform(Batch.joined(batches))
+        joined = source.joined([each.unit for each in small], [each.content for each in small])
+    except BadDataError:
+        return False
+    return bool(joined and _conform_together(conform, joined, [each.outcome for each in small]))
+
+
+def _parse_singly(job: Job, conform: Conformer, small: list[_Small]) -> None:
+    """Those that turn out alike are still conformed together."""
+    parsed: list[tuple[Outcome, Batch]] = []
+    for _, outcome, _, batches in small:
+        with _noting_errors(outcome):
+            first = list(islice(batches, 2))
+            if len(first) == 1 and not first[0].unreadable and first[0].records <= _SMALL_UNIT_ROWS:
+                parsed.append((outcome, first[0]))
+            else:
+                _conform_all(job, conform, chain(first, batches), outcome)
+    for _, run in groupby(parsed, key=lambda pair: (pair[1].rows.schema, pair[1].place)):
+        outcomes, alike = zip(*run, strict=True)
+        joined = Joined(Batch.joined(alike), [batch.records for batch in alike])
+        if not _conform_together(conform, joined, outcomes):
+            for outcome, batch in zip(outcomes, alike, strict=True):
+                with _noting_errors(outcome):
+                    _conform_all(job, conform, iter([batch]), outcome)
+
+
+def _conform_together(conform: Conformer, joined: Joined, outcomes: Sequence[Outcome]) -> bool:
+    """False, with nothing changed, if any of the units has a fault."""
+    try:
+        result = conform(joined.batch)
     except BadDataError:
         return False
     if result.rejects or result.absent:
         return False
     span = staging.span_of(result.rows)
     start, row_size = 0, result.rows.get_total_buffer_size() // max(result.rows.num_rows, 1)
-    for outcome, batch in units:
-        outcome.schema, outcome.loaded, outcome.span = result.schema, batch.records, span
-        outcome.rows.append(result.rows.slice(start, batch.records), size=row_size * batch.records)
-        start += batch.records
+    for outcome, count in zip(outcomes, joined.counts, strict=True):
+        outcome.schema, outcome.span = result.schema, span
+        outcome.records = outcome.loaded = count
+        outcome.rows.append(result.rows.slice(start, count), size=row_size * count)
+        start += count
     assert start == result.rows.num_rows, "every row is accounted for"
     return True
 

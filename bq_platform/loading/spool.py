@@ -54,7 +54,7 @@ class Spool:
         self._items: list[_Item] = []
         self._file: IO[bytes] | None = None
         self._in_memory = 0
-        self.size = 0
+        self.size = self.length = 0
 
     def __bool__(self) -> bool:
         return bool(self._items)
@@ -65,6 +65,7 @@ class Spool:
             return
         size = table.get_total_buffer_size() if size is None else size
         self.size += size
+        self.length += table.num_rows
         if self._allowance.take(size):
             self._in_memory += size
             self._items.append(_Item(unit, table, size))
@@ -76,6 +77,7 @@ class Spool:
 
     def absorb(self, other: "Spool", unit: Entry | None) -> None:
         """Take over another spool's rows, as those of `unit`."""
+        length = self.length + other.length
         if self._file is None:
             self._file, other._file = other._file, None
         for _, rows, size in other._items:
@@ -85,6 +87,7 @@ class Spool:
                 self.size += size
             else:
                 self.append(rows, unit, size)
+        self.length = length
         other.close()
 
     def __iter__(self) -> Iterator[tuple[Entry | None, pa.Table, int]]:

@@ -31,6 +31,17 @@ def strings(values: Sequence[str | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(filled), buffers).cast(pa.string())
 
 
+def as_one_string(data: bytes) -> pa.Array:
+    """Without a copy, or a check that it is UTF-8."""
+    offsets = pa.py_buffer(np.array([0, len(data)], "int64"))
+    return pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)])
+
+
+def count_byte(data: bytes, byte: bytes) -> int:
+    """`data.count`, several times quicker on megabytes."""
+    return int(np.count_nonzero(np.frombuffer(data, "uint8") == ord(byte)))
+
+
 def plain(values: Sequence[float | None], type_: pa.DataType) -> pa.Array:
     """INT64, FLOAT64 or BOOL. Raises `OverflowError`."""
     filled, valid = _filled(values, 0)

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from bq_platform.schema import arrays
 from bq_platform.schema.names import fold
 
 MAX_SHOWN = 200
-_FIRST_NUMBERS = pa.arange(1, 4097)  # shared by small files, which come by the thousand
 
 
 class BadRow(NamedTuple):
@@ -63,17 +63,32 @@ class Batch:
 
     def with_constants(self, constants: Mapping[str, str | None]) -> "Batch":
         """Add values that hold for every row. A column of the same name wins over them."""
-        rows = self.rows
-        for name, value in constants.items():
-            if fold(name) not in map(fold, self.rows.column_names):
-                rows = rows.append_column(name, pa.repeat(arrays.strings([value])[0], len(rows)))
-        return replace(self, rows=rows)
+        return Joined(self, [self.rows.num_rows]).with_constants([constants]).batch
+
+
+class Joined(NamedTuple):
+    """All the rows of several units, in order."""
+
+    batch: Batch
+    counts: Sequence[int]
+
+    @classmethod
+    def of(cls, batch: Batch, counts: Sequence[int]) -> "Joined":
+        """With each unit's rows numbered from 1."""
+        before = np.repeat(np.cumsum(counts) - counts, counts)
+        numbers = arrays.numbers(np.arange(1, len(before) + 1) - before, pa.int64())
+        return cls(replace(batch, numbers=numbers), counts)
+
+    def with_constants(self, constants: Sequence[Mapping[str, str | None]]) -> "Joined":
+        """For each unit, what `Batch.with_constants` takes. All have the same names."""
+        rows = self.batch.rows
+        owners = arrays.numbers(np.repeat(np.arange(len(self.counts)), self.counts), pa.int64())
+        for name in constants[0]:
+            if fold(name) not in map(fold, self.batch.rows.column_names):
+                values = arrays.strings([own[name] for own in constants])
+                rows = rows.append_column(name, values.take(owners))
+        return Joined(replace(self.batch, rows=rows), self.counts)
 
 
 def numbered(rows: pa.Table, after: int) -> Batch:
-    count = rows.num_rows
-    is_small = after + count <= len(_FIRST_NUMBERS)
-    return Batch(
-        rows,
-        _FIRST_NUMBERS.slice(after, count) if is_small else pa.arange(after + 1, after + 1 + count),
-    )
+    return Batch(rows, pa.arange(after + 1, after + 1 + rows.num_rows))

@@ -22,11 +22,8 @@ from bq_platform.schema.columns import MAX_COLUMNS
 
 MAX_FIELDS = 500  # an object with more keys than this is a map, and is kept as JSON
 TOO_DEEP = "it nests more deeply than JSON may. Flatten it where it is written."
-# Every digit and point becomes 0, since a substring is found far sooner than a pattern.
-_AS_ZEROS = bytes.maketrans(b"123456789.E-", b"0000000000e+")
-_WIDE_SHAPES = (b"0" * 16, b"0e000", b"0e+000")
 _PLAIN = {bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
-_EXACT_IN_A_FLOAT = 2**53
+EXACT_IN_A_FLOAT = 2**53
 _UNIFORM = {
     bytes: pa.binary(),
     date: pa.date32(),
@@ -35,27 +32,21 @@ _UNIFORM = {
 }
 
 
-def has_wide_numbers(document: bytes) -> bool:
-    """Whether any run of digits in it, even inside a string, might be too much for a float."""
-    shape = document.translate(_AS_ZEROS)
-    return any(wide in shape for wide in _WIDE_SHAPES)
-
-
 def exact_number(spelling: str) -> float | Decimal:
     number = float(spelling)
     is_short = len(spelling) < 16 and "e" not in spelling and "E" not in spelling
-    return number if is_short or Decimal(repr(number)) == Decimal(spelling) else Decimal(spelling)
+    is_exact = is_short or repr(number) == spelling or Decimal(repr(number)) == Decimal(spelling)
+    return number if is_exact else Decimal(spelling)
 
 
-_DECODE = msgspec.json.Decoder().decode
-_DECODE_EXACTLY = msgspec.json.Decoder(float_hook=exact_number).decode
+_DECODE = msgspec.json.Decoder(float_hook=exact_number).decode
 
 
 def decode(document: bytes) -> Any:
     """JSON, with numbers that a float would change as Decimals. Raises `ValueError`."""
     try:
         try:
-            return (_DECODE_EXACTLY if has_wide_numbers(document) else _DECODE)(document)
+            return _DECODE(document)
         except msgspec.DecodeError:  # Python's own also reads NaN, which it writes, and UTF-16
             return json.loads(document, parse_float=exact_number)
     except RecursionError:
@@ -192,7 +183,7 @@ def _uniform(values: list[Any], kinds: set[type]) -> pa.Array | None:
         )
     if not kinds <= {int, float, Decimal}:
         return None
-    if kinds == {int, float} and all(abs(v) <= _EXACT_IN_A_FLOAT for v in values if type(v) is int):
+    if kinds == {int, float} and all(abs(v) <= EXACT_IN_A_FLOAT for v in values if type(v) is int):
         return arrays.plain(values, pa.float64())
     exact = [None if value is None else Decimal(str(value)) for value in values]
     if kind is not int and all(v is None or Decimal(repr(float(v))) == v for v in exact):

@@ -20,8 +20,9 @@ from bq_platform.schema.arrow_types import arrow_type, is_bytes, is_text
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
 WIDE_JSON_NUMBER = r"[\d.]{16}|[eE][+-]?\d{3}"
 NOT_A_COMMA = " (with a decimal point, in a column of decimal commas)"
-_DAY = r"\d{4}-\d\d-\d\d"
-_CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
+# These know the calendar, leap years aside, since finding what a cast refuses is slow.
+_DAY = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
+_CLOCK = r"([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
 _OFFSET = r"(Z|[+-]\d\d(:?\d\d)?)"
 _INTERVAL = re.compile(r"([+-]?)(\d+)-(\d+) ([+-]?\d+) ([+-]?)(\d+):(\d+):(\d+)(?:\.(\d{1,6}))?")
 _FEW = 64
@@ -30,6 +31,11 @@ _JSON = msgspec.json.Encoder(decimal_format="number")
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def occurs(pattern: str, data: bytes) -> bool:
+    """`re.search` for megabytes of UTF-8: many times quicker, and without the GIL."""
+    return bool(pc.match_substring_regex(arrays.as_one_string(data), pattern).true_count)
 
 
 def all_match(text: pa.Array, pattern: str) -> bool:
@@ -49,6 +55,14 @@ def all_match(text: pa.Array, pattern: str) -> bool:
 def _only(text: pa.Array, pattern: str) -> pa.Array:
     fits = matches(text, pattern)
     return text if fits.false_count == 0 else arrays.only_where(fits, text)
+
+
+def mended(text: pa.Array, standard: str, mend: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """With `mend` applied to the values that are not standard, which are usually few."""
+    if all_match(text, standard):
+        return text
+    odd = pc.and_kleene(pc.invert(matches(text, standard)), pc.is_valid(text))
+    return pc.replace_with_mask(text, odd, mend(text.filter(odd)))
 
 
 def rewrite(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
@@ -76,8 +90,7 @@ def plain_number(text: pa.Array) -> pa.Array:
 
 
 def _integer(text: pa.Array, _: Scalar) -> pa.Array:
-    if not all_match(text, r"-?\d{1,18}"):
-        text = _only(plain_number(text), r"-?\d{1,19}")
+    text = mended(text, r"-?\d{1,18}", lambda odd: _only(plain_number(odd), r"-?\d{1,19}"))
     return arrays.try_cast(text, pa.int64())
 
 
@@ -85,16 +98,15 @@ def _decimal(text: pa.Array, type_: Scalar) -> pa.Array:
     precision, scale = type_.digits
     whole = rf"\d{{1,{precision - scale}}}" if precision > scale else "0"
     fits = rf"-?{whole}" + (rf"(\.\d{{1,{scale}}})?" if scale else "")
-    if not all_match(text, fits):
-        text = _only(plain_number(text), fits)
-    return text.cast(arrow_type(type_))
+    return mended(text, fits, lambda odd: _only(plain_number(odd), fits)).cast(arrow_type(type_))
 
 
 def _float(text: pa.Array, _: Scalar) -> pa.Array:
-    if not all_match(text, r"-?\d{1,15}(\.\d{1,40})?"):
-        text = _only(text, rf"{NUMBER}|(?i:[+-]?(inf|infinity|nan))")
-        text = _rewrite_each(text, r".*(\d{16}|[eE][+-]?\d{3}).*", _if_float_holds)
-    return arrays.try_cast(text, pa.float64())
+    def mend(odd: pa.Array) -> pa.Array:
+        odd = _only(odd, rf"{NUMBER}|(?i:[+-]?(inf|infinity|nan))")
+        return _rewrite_each(odd, r".*(\d{16}|[eE][+-]?\d{3}).*", _if_float_holds)
+
+    return arrays.try_cast(mended(text, r"-?\d{1,15}(\.\d{1,40})?", mend), pa.float64())
 
 
 def _if_float_holds(text: str) -> str | None:
@@ -120,25 +132,37 @@ def _standard_moment(text: pa.Array) -> pa.Array:
 
 
 def _date(text: pa.Array, _: Scalar) -> pa.Array:
-    if not all_match(text, _DAY):
-        text = _only(rewrite(text, r"[T ]00:00(:00(\.0+)?)?( ?(Z|UTC))?$", ""), _DAY)
-    return arrays.try_cast(text, pa.date32())
+    def mend(odd: pa.Array) -> pa.Array:
+        return _only(rewrite(odd, r"[T ]00:00(:00(\.0+)?)?( ?(Z|UTC))?$", ""), _DAY)
+
+    return arrays.try_cast(mended(text, _DAY, mend), pa.date32())
 
 
 def _datetime(text: pa.Array, _: Scalar) -> pa.Array:
     standard = rf"{_DAY}([T ]{_CLOCK})?"
-    if not all_match(text, standard):
+
+    def mend(odd: pa.Array) -> pa.Array:
         # A UTC time keeps its clock reading. Any other offset would be lost.
-        text = _only(rewrite(_standard_moment(text), r"(Z|\+00(:?00)?)$", ""), standard)
-    return arrays.try_cast(text, pa.timestamp("us"))
+        return _only(rewrite(_standard_moment(odd), r"(Z|\+00(:?00)?)$", ""), standard)
+
+    return arrays.try_cast(mended(text, standard, mend), pa.timestamp("us"))
 
 
 def _timestamp(text: pa.Array, type_: Scalar) -> pa.Array:
     standard = rf"{_DAY}[T ]{_CLOCK}{_OFFSET}"
-    if all_match(text, standard):
-        return arrays.try_cast(text, arrow_type(type_))
-    zoned = arrays.try_cast(_only(_standard_moment(text), standard), arrow_type(type_))
-    return pc.coalesce(zoned, _datetime(text, type_).cast(arrow_type(type_)))
+
+    def mend(odd: pa.Array) -> pa.Array:
+        return _only(_standard_moment(odd), standard)
+
+    if not matches(text.slice(0, _FEW), standard).true_count:
+        plain = _datetime(text, type_).cast(arrow_type(type_))
+        if plain.null_count == text.null_count:
+            return plain
+    zoned = arrays.try_cast(mended(text, standard, mend), arrow_type(type_))
+    if zoned.null_count == text.null_count:
+        return zoned
+    rest = arrays.only_where(pc.is_null(zoned), text)
+    return pc.coalesce(zoned, _datetime(rest, type_).cast(arrow_type(type_)))
 
 
 def _time(text: pa.Array, type_: Scalar) -> pa.Array:

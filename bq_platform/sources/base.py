@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Literal
 from bq_platform.ledger import Entry
 
 if TYPE_CHECKING:  # a sync with nothing to load does without Arrow
-    from bq_platform.schema.batch import Batch
+    from bq_platform.schema.batch import Batch, Joined
+
+SMALL_UNIT_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Plan:
 class Reading:
     checksum: str
     batches: Iterator["Batch"]
+    content: bytes | None = None  # of a small unit, whose `batches` then outlast the context
 
 
 class Source(ABC):
@@ -80,6 +83,10 @@ class Source(ABC):
     @abstractmethod
     def reading_options(self) -> object:
         """Plain data that changes whenever the same unit would give other rows."""
+
+    def joined(self, units: Sequence[Entry], contents: Sequence[bytes]) -> "Joined | None":
+        """Small units parsed in one go, if that is sure to give what parsing each would."""
+        return None
 
     def count(self, entry: Entry) -> int | None:
         """The source's own number of records in a loaded unit, if it can still tell."""

@@ -74,6 +74,7 @@ class Commit:
     before: Stored
     head: Head
     rows: Rows | None = None  # in the head's columns, then provenance
+    row_bytes: int = 0  # the mean size of one, in memory
     rejects: Rows | None = None
     removed: Sequence[Entry] = ()  # units whose rows and rejects go
     written: Sequence[Entry] = ()  # ledger entries, new or amended

@@ -103,7 +103,7 @@ def test_any_well_formed_file_reads_back_with_its_lines(rows, ending, chunk):
         text += written.getvalue().removesuffix("\r\n") + ending
     options, table = FilesConfig(type="files", url="x"), TableOptions(columns={"x": "STRING"})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "CHUNK_CHARACTERS", chunk)
+        patch.setattr("bq_platform.formats.text_stream.CHUNK_BYTES", chunk)
         patch.setattr(delimited.header, "SEARCHED_ROWS", 1)
         batches = list(delimited.read(io.BytesIO(text.encode()), "csv", options, table))
     found = [

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError
-from bq_platform.formats import json_columns, json_text
+from bq_platform.formats import json_columns, json_text, text_stream
 from bq_platform.formats.pipeline import Reader
 from bq_platform.schema.conform import Conformer
 
@@ -69,7 +69,8 @@ def test_a_regular_file_takes_the_shortcut_and_keeps_its_places(local, monkeypat
         return parsed[-1]
 
     monkeypatch.setattr(json_columns, "parse", noting)
-    monkeypatch.setattr(json_text, "CHUNK_CHARACTERS", 30_000)
+    monkeypatch.setattr(json_text, "CHUNK_BYTES", 30_000)
+    monkeypatch.setattr(text_stream, "CHUNK_BYTES", 30_000)
     lines = [line({"n": str(n), "s": '"x"' if n == 1500 else '"5"'}) for n in range(2000)]
     local.declare(columns={"s": "INT64"}, on_bad_row="quarantine")
     local.write("a.json", form[0] + form[1].join(lines) + form[2])

@@ -10,7 +10,7 @@ import fastavro
 import openpyxl
 import pytest
 
-from bq_platform.formats import json_text, pipeline
+from bq_platform.formats import pipeline
 from bq_platform_tests.rig.reading import read_file
 
 ONE, TWO = '{"id": "007", "n": 1}', '{"id": "008", "n": 2.5}'
@@ -52,7 +52,7 @@ def test_json_keeps_its_types_and_every_digit(local):
 
 
 def test_a_key_may_be_absent_from_records_but_not_from_the_whole_file(local, monkeypatch):
-    monkeypatch.setattr(json_text, "CHUNK_CHARACTERS", 12)
+    monkeypatch.setattr("bq_platform.formats.text_stream.CHUNK_BYTES", 24)
     local.declare(columns={"a": "INT64", "b": "INT64"})
     local.write("some.jsonl", '{"a": 1}\n' * 3 + '{"b": 2}\n')
     local.write("none.jsonl", '{"a": 1}\n' * 3)
@@ -169,5 +169,5 @@ def test_files_beyond_the_limits_are_refused_under_a_memory_cap(local):
         resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 
     held = local.bqp("sync", preexec_fn=cap).stderr
-    for says in ("expands to over", "million characters", "100,000 columns", "nests more deeply"):
+    for says in ("expands to over", "line of over 32 MiB", "100,000 columns", "nests more deeply"):
         assert says in held

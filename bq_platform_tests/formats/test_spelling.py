@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bq_platform.formats import delimited
 from bq_platform_tests.rig.reading import read_file
 
 NOON = datetime(2024, 1, 31, 12)
@@ -114,7 +113,7 @@ def test_a_date_may_be_a_number_once_its_unit_is_declared():
 
 
 def test_the_end_of_a_long_file_settles_its_start(monkeypatch):
-    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 100)
+    monkeypatch.setattr("bq_platform.formats.text_stream.CHUNK_BYTES", 100)
     found = column("DATE", ["01/02/2024"] * 300 + ["02/13/2024"] + ["01/02/2024"] * 300)
     assert (len(found), set(found)) == (601, {date(2024, 1, 2), date(2024, 2, 13)})
 
@@ -141,7 +140,7 @@ def test_numbers_read_back_right_or_are_called_ambiguous(numbers, marks):
 )
 @pytest.mark.parametrize("chunk", [5, 1000])
 def test_a_footer_is_no_data(footer, source, chunk, monkeypatch):
-    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr("bq_platform.formats.text_stream.CHUNK_BYTES", chunk)
     found = read_file("a.csv", f"name,n\na,1\nb,2\n{footer}", source, columns={"n": "INT64"})
     assert [row["n"] for row in found] == [1, 2]
 

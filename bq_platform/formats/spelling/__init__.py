@@ -68,17 +68,32 @@ class Speller:
                 rows = rows.set_column(at, rows.field(at).name, function())
             yield replace(batch, rows=rows) if respell else batch
 
+    def respelled_alike(self, batch: Batch) -> Batch | None:
+        """For the rows of several files. None if one file's values might speak for another's."""
+        judges = self.judges()
+        result = next(self.respelled(lambda: iter([batch]), judges))
+        concerned = self._concerned(batch, judges).items()
+        columns = ((judge, arrays.whole(batch.rows.column(at))) for at, judge in concerned)
+        return result if all(judge.is_alike_in_any_part(v, batch) for judge, v in columns) else None
+
     def _observe(self, batch: Batch, judges: Judges) -> dict[int, Callable[[], pa.Array]]:
         """For each column that needs it, a function that gives its standard text."""
-        schema = batch.rows.schema
-        found = names.match_once(self._wanted, schema.names)
-        users = Counter(positions[0] for positions in found.values())
-        respell = {}
-        for name, judge in judges.items():
-            at = found[name][0] if name in found else None
-            # A column that also feeds a STRING must reach it unchanged.
-            if at is not None and users[at] == 1 and judge.concerns(schema.field(at).type):
-                respell[at] = judge.observe(arrays.whole(batch.rows.column(at)), batch)
+        respell = {
+            at: judge.observe(arrays.whole(batch.rows.column(at)), batch)
+            for at, judge in self._concerned(batch, judges).items()
+        }
         if not respell:
-            self._typed = schema
+            self._typed = batch.rows.schema
         return {at: function for at, function in respell.items() if function}
+
+    def _concerned(self, batch: Batch, judges: Judges) -> dict[int, Judge]:
+        schema = batch.rows.schema
+        found = {
+            name: at for name, (at, *_) in names.match_once(self._wanted, schema.names).items()
+        }
+        users = Counter(found.values())  # a column that also feeds a STRING must reach it unchanged
+        return {
+            at: judges[name]
+            for name, at in found.items()
+            if name in judges and users[at] == 1 and judges[name].concerns(schema.field(at).type)
+        }

@@ -29,6 +29,7 @@ class Judge(ABC):
         self.chosen = declared  # None while nothing has told the readings apart
         self._proof: Example | None = None
         self._doubt: Example | None = None
+        self._has_met_doubt = False  # even if other values have settled it
 
     def concerns(self, type_: pa.DataType) -> bool:
         return holds_text(type_)
@@ -40,6 +41,10 @@ class Judge(ABC):
     @property
     def is_in_doubt(self) -> bool:
         return self.chosen is None and self._doubt is not None
+
+    def is_alike_in_any_part(self, text: pa.Array, batch: Batch) -> bool:
+        """Whether any part of the values just observed would be read the same on its own."""
+        return not self._has_met_doubt
 
     def settle(self) -> None:
         """Every value has been seen."""
@@ -59,6 +64,7 @@ class Judge(ABC):
         """`fits`: the values that each reading accepts. `differs`: where both do, and disagree."""
         if self._is_declared:
             return
+        self._has_met_doubt |= differs.true_count > 0
         (one, fits_one), (other, fits_other) = fits.items()
         for reading, own, rival in ((one, fits_one, fits_other), (other, fits_other, fits_one)):
             if self.chosen == reading or not (proof := first(pc.and_not(own, rival), text, batch)):

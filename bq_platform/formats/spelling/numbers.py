@@ -10,7 +10,7 @@ from bq_platform.config.table import ColumnConfig
 from bq_platform.errors import BadDataError
 from bq_platform.formats.spelling.judge import Judge
 from bq_platform.schema.batch import Batch
-from bq_platform.schema.text import NOT_A_COMMA, all_match, matches, rewrite, trimmed
+from bq_platform.schema.text import NOT_A_COMMA, all_match, matches, mended, rewrite, trimmed
 
 _FIRST_VALUES = 256  # these usually settle the reading, and the rest need only fit it
 _GAPS = " \xa0\u202f\u2009'’"
@@ -25,6 +25,7 @@ def _pattern(point: str, group: str) -> str:
     return rf"[+-]?(?:(?:\d+|{grouped}{lakhs})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
 
 
+_ONE_MARK_BEFORE_THREE_DIGITS = r"(?s)(.*[^\d.,])?\pN+[.,．，]\pN{3}([^\d.,].*|\D+)?"
 _PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
 
 
@@ -49,7 +50,7 @@ class Numbers(Judge):
         bare = text
         fits = {mark: matches(bare, pattern) for mark, pattern in _PATTERNS.items()}
         if pc.or_(*fits.values()).false_count:
-            bare = self._bare(text)
+            bare = mended(text, "|".join(_PATTERNS.values()), self._bare)
             fits = {mark: matches(bare, pattern) for mark, pattern in _PATTERNS.items()}
         differs = pc.and_(*fits.values())
         if self.chosen is None and differs.true_count:
@@ -57,6 +58,15 @@ class Numbers(Judge):
             self._favour(bare.filter(differs), batch)
         self._weigh(fits, differs, text, batch)
         return lambda: self._standard(text, bare, fits[self.chosen or "."])
+
+    def is_alike_in_any_part(self, text: pa.Array, batch: Batch) -> bool:
+        text = text.cast(pa.string())
+        if self._is_declared or not matches(text, _ONE_MARK_BEFORE_THREE_DIGITS).true_count:
+            return True
+        return self._favours_point(batch) and all_match(text, r"-?\d*\.?\d*")
+
+    def _favours_point(self, batch: Batch) -> bool:
+        return not self._is_whole and batch.delimiter in (",", None)
 
     def _bare(self, text: pa.Array) -> pa.Array:
         """Without currency, and with any minus in front."""
@@ -90,7 +100,7 @@ class Numbers(Judge):
                 is_credible = mark == "." or batch.delimiter not in (",", None)
                 if is_credible and matches(doubtful, fraction).true_count:
                     self._favoured.add(mark)
-        elif batch.delimiter in (",", None) and matches(doubtful, r"[^,]*").true_count:
+        elif self._favours_point(batch) and matches(doubtful, r"[^,]*").true_count:
             self._favoured.add(".")
 
     def _likelier(self) -> str | None:

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from bq_platform.sources.files.store import Listed
 
 AHEAD_BYTES = 64 << 20
-AHEAD_FILES = 512  # enough for all the groups of small files that are read at one time
+AHEAD_FILES = 1024  # enough for all the groups of small files that are read at one time
 _T = TypeVar("_T")
 
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import date, datetime, tzinfo
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -15,7 +16,7 @@ from bq_platform.config.table import TableOptions
 from bq_platform.errors import BadDataError, ReadError
 from bq_platform.ledger import Entry
 from bq_platform.schema.names import fold, spellings
-from bq_platform.sources.base import Plan, Reading, Request, Source
+from bq_platform.sources.base import SMALL_UNIT_BYTES, Plan, Reading, Request, Source
 from bq_platform.sources.files.compare import MANY_FILES, Comparison, mass_deletion
 from bq_platform.sources.files.pattern import (
     DATE_PART,
@@ -36,7 +37,7 @@ from bq_platform.sources.files.store import (
 
 if TYPE_CHECKING:
     from bq_platform.formats.pipeline import Reader
-    from bq_platform.schema.batch import Batch
+    from bq_platform.schema.batch import Batch, Joined
 
 _LAST_SECOND = 253_402_128_000  # late in the year 9999
 _SHEET_OPTIONS = {"format": "csv", "encoding": "utf-8", "delimiter": ",", "decimal": "."}
@@ -224,13 +225,29 @@ class FilesSource(Source):
                 yield Reading(error.checksum, _failing(error))
                 return
 
+            content = None
+            # A size of 0 may only mean that it is unknown, as a Sheet's is.
+            if 0 < unit.size <= SMALL_UNIT_BYTES and not self._listed[unit.identity].is_sheet:
+                content = stream.read(SMALL_UNIT_BYTES + 1)
+                stream.seek(0)
+                if len(content) > SMALL_UNIT_BYTES:  # the store has decompressed it
+                    content = None
+                else:
+                    stream = BytesIO(content)
+
             def batches() -> Iterator["Batch"]:
                 constants = self._constants(unit)
                 reader = self._reader(self._listed[unit.identity].is_sheet, options)
                 for batch in reader.read(stream, name):
                     yield batch.with_constants(constants) if constants else batch
 
-            yield Reading(checksum(stream), batches())
+            yield Reading(checksum(stream), batches(), content)
+
+    def joined(self, units: Sequence[Entry], contents: Sequence[bytes]) -> "Joined | None":
+        constants = [self._constants(unit) for unit in units]
+        names = [unit.source for unit in units]
+        joined = self._reader(False, self._options).read_joined(contents, names)
+        return joined and joined.with_constants(constants)
 
     def _reader(self, of_sheets: bool, options: FilesConfig) -> "Reader":
         if of_sheets not in self._readers:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _READ_BATCH_ROWS = 65_536
 _VECTOR_ROWS = 2048  # a group of rows is a whole number of these
-_STREAM_GROUP_CELLS = 500_000
+_GROUP_BYTES = 10 << 20
 
 
 class DuckDBWarehouse(Warehouse):
@@ -123,11 +123,13 @@ class DuckDBWarehouse(Warehouse):
 
 
 def _group_rows(commit: Commit) -> int:
-    """Each commit rewrites the last group of rows, and a stream commits often."""
-    if not commit.head.rows_numbered:
-        return GROUP_ROWS
-    vectors = _STREAM_GROUP_CELLS // len(commit.columns) // _VECTOR_ROWS
-    return min(max(vectors, 1) * _VECTOR_ROWS, GROUP_ROWS)
+    """Each commit rewrites the last groups of rows, so they must be small beside a commit."""
+    # A stream commits often.
+    size = _GROUP_BYTES // (4 if commit.head.rows_numbered else 1)
+    rows = GROUP_ROWS
+    while rows > _VECTOR_ROWS and rows * commit.row_bytes > size:
+        rows = rows // 2 // _VECTOR_ROWS * _VECTOR_ROWS
+    return rows
 
 
 def _commit_memory(commit: Commit) -> int:
