@@ -1,6 +1,7 @@
 """`validate`, `status` and `verify`."""
 
 import sys
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -68,7 +69,9 @@ def _try_access(deployment: Deployment) -> int:
 
 def status(deployment: Deployment, tables: list[str], as_json: bool) -> int:
     names = deployment.project.select(tables)
-    found = [statuses.status(*deployment.locate(name)) for name in names]
+    places = [deployment.locate(name) for name in names]
+    with places[0][1].kept_open() if places else nullcontext():
+        found = [statuses.status(*place) for place in places]
     if as_json:
         print_json({"tables": found})
     else:

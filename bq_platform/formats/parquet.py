@@ -15,6 +15,7 @@ from bq_platform.schema.batch import BadRow, Batch, Joined, numbered
 
 BATCH_BYTES = 16 << 20
 MAX_BATCH_ROWS = 131_072
+_MAX_DICTIONARY_BYTES = 128 << 10  # every batch has a copy
 _WORTH_A_DICTIONARY = 2_000  # rows; below this, looking for dictionaries costs more than it saves
 
 
@@ -56,6 +57,7 @@ def _open(source: Any, **options: Any) -> pq.ParquetReader:
     file.open(
         source,
         buffer_size=0 if isinstance(source, pa.BufferReader) else 1 << 20,
+        pre_buffer=False,
         page_checksum_verification=True,
         arrow_extensions_enabled=True,
         **options,
@@ -109,15 +111,21 @@ def _has_int96(schema: pq.ParquetSchema) -> bool:
 def _repetitive_text(file: pq.ParquetReader) -> list[str]:
     """The text columns that are mostly repeats, which are far quicker to keep as dictionaries."""
     text = {field.name for field in file.schema_arrow if field.type == pa.string()}
-    group = file.metadata.row_group(0)
-    chunks = (group.column(i) for i in range(group.num_columns))
-    return [
-        chunk.path_in_schema
-        for chunk in chunks
-        if chunk.path_in_schema in text
-        and chunk.has_dictionary_page
-        and chunk.data_page_offset - chunk.dictionary_page_offset < chunk.num_values
-    ]
+    metadata = file.metadata
+    paths = (metadata.schema.column(at).path for at in range(metadata.num_columns))
+    coded = {at: path for at, path in enumerate(paths) if path in text}
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        coded = {at: path for at, path in coded.items() if _is_repetitive(group.column(at))}
+    return list(coded.values())
+
+
+def _is_repetitive(chunk: Any) -> bool:
+    if not chunk.has_dictionary_page:
+        return False
+    words = chunk.data_page_offset - chunk.dictionary_page_offset
+    # A writer gives up on a dictionary that grows large, and stores the remaining values whole.
+    is_all_coded = chunk.total_uncompressed_size < 4 * chunk.num_values
+    return bool(is_all_coded and words < min(chunk.num_values, _MAX_DICTIONARY_BYTES))
 
 
 def _int96_batches(source: Any, in_nanos: pq.ParquetReader, size: int) -> Iterator[Batch]:

@@ -24,7 +24,7 @@ _MAX_THREADS = 4
 # Conforming costs much the same for a hundred rows as for ten thousand, so small units share it.
 _SMALL_UNIT_ROWS = 4096
 _GROUP_UNITS = 256
-_GROUP_BYTES = 2 << 20
+_GROUP_BYTES = 3 << 20  # less than a chunk of text
 _LARGE_UNIT_BYTES = 16 << 20  # parsed on one thread while it is conformed on another
 
 

@@ -1,7 +1,9 @@
 """Conformed rows waiting for their commit: in memory while they are few, then on disk."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from operator import methodcaller
 from tempfile import TemporaryFile
 from threading import RLock
 from typing import IO, NamedTuple
@@ -11,7 +13,11 @@ import pyarrow as pa
 from bq_platform.errors import disk_errors
 from bq_platform.ledger import Entry
 
-_WRITE_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+_PLAIN = pa.ipc.IpcWriteOptions()
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+# Data that hardly shrinks is also the slowest to compress, so it is only tried now and then.
+_WORTHWHILE_RATIO = 3
+_PLAIN_WRITES = 15
 
 
 class _OnDisk(NamedTuple):
@@ -53,7 +59,7 @@ class Spool:
         self._allowance = allowance
         self._items: list[_Item] = []
         self._file: IO[bytes] | None = None
-        self._in_memory = 0
+        self._in_memory = self._plain_writes = 0
         self.size = self.length = 0
 
     def __bool__(self) -> bool:
@@ -70,10 +76,17 @@ class Spool:
             self._in_memory += size
             self._items.append(_Item(unit, table, size))
             return
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema, options=_WRITE_OPTIONS) as writer:
-            writer.write_table(table)
-        self._items.append(_Item(unit, self._write(sink.getvalue()), size))
+        options = _PLAIN if self._plain_writes else _COMPRESSED
+
+        def serialize(file: IO[bytes]) -> None:
+            with pa.ipc.new_stream(file, table.schema, options=options) as writer:
+                writer.write_table(table)
+
+        self._items.append(_Item(unit, place := self._write(serialize), size))
+        if self._plain_writes:
+            self._plain_writes -= 1
+        elif place.length * _WORTHWHILE_RATIO > size:
+            self._plain_writes = _PLAIN_WRITES
 
     def absorb(self, other: "Spool", unit: Entry | None) -> None:
         """Take over another spool's rows, as those of `unit`."""
@@ -82,7 +95,8 @@ class Spool:
             self._file, other._file = other._file, None
         for _, rows, size in other._items:
             if isinstance(rows, _OnDisk):
-                place = self._write(other._read(rows)) if other._file else rows
+                copy = methodcaller("write", other._read(rows)) if other._file else None
+                place = self._write(copy) if copy else rows
                 self._items.append(_Item(unit, place, size))
                 self.size += size
             else:
@@ -101,21 +115,25 @@ class Spool:
             self._allowance.give_back(self._in_memory)
             self._in_memory = 0
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # on a full disk, for bytes that are of no use any more
+                self._file.close()
             self._file = None
 
     __del__ = close
 
-    def _write(self, data: bytes) -> _OnDisk:
+    def _write(self, write: Callable[[IO[bytes]], object]) -> _OnDisk:
         with disk_errors():
             self._file = self._file or TemporaryFile(prefix="bqp-spool-")  # noqa: SIM115
             offset = self._file.seek(0, os.SEEK_END)
-            self._file.write(data)
+            write(self._file)
             self._file.flush()
-        return _OnDisk(offset, len(data))
+            return _OnDisk(offset, self._file.tell() - offset)
 
-    def _read(self, item: _OnDisk) -> bytes:
+    def _read(self, item: _OnDisk) -> pa.Buffer:
         assert self._file
+        data = pa.allocate_buffer(item.length)  # Arrow reuses its memory, and Python would not
         with disk_errors():
             self._file.seek(item.offset)
-            return self._file.read(item.length)
+            length = self._file.readinto(data)  # type: ignore[attr-defined]
+        assert length == item.length
+        return data

@@ -12,7 +12,7 @@ from bq_platform.ledger import Entry
 if TYPE_CHECKING:  # a sync with nothing to load does without Arrow
     from bq_platform.schema.batch import Batch, Joined
 
-SMALL_UNIT_BYTES = 64 << 10
+SMALL_UNIT_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)

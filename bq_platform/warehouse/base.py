@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING, Any, Literal
@@ -133,6 +134,10 @@ class Warehouse(ABC):
 
     def __init__(self) -> None:
         self.usage = Usage()
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Around many short calls, with nothing slow between them."""
+        return nullcontext()
 
     @abstractmethod
     def stored(self, name: TableName) -> Stored:

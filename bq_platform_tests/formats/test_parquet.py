@@ -76,3 +76,11 @@ def test_a_large_file_streams_in_batches_that_may_differ(local, monkeypatch):
     assert local.values("word") == ["x", "y"] * 5000 + ["z"]
     assert local.values("ns")[:5000] == [[{"element": n} for n in row] for row in lists]
     assert local.verify() == []
+
+
+def test_text_that_outgrew_its_dictionary_is_not_read_as_one(tmp_path):
+    rows = pa.table({"id": [f"{n:032x}" for n in range(100_000)], "shop": ["a", "b"] * 50_000})
+    pq.write_table(rows, tmp_path / "a.parquet", dictionary_pagesize_limit=10_000)
+    with (tmp_path / "a.parquet").open("rb") as file:
+        types = next(parquet.read(file)).rows.schema.types
+    assert [pa.types.is_dictionary(type_) for type_ in types] == [False, True]

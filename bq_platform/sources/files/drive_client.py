@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 NATIVE = "application/vnd.google-apps."
 FOLDER, SHEET, SHORTCUT = (NATIVE + kind for kind in ("folder", "spreadsheet", "shortcut"))
-PARALLEL_REQUESTS = 8
+PARALLEL_REQUESTS = 32
 CHUNK_BYTES = 8 << 20  # the client holds a whole answer in memory
 RETRY_PAUSES = (0.25, 0.5, 1, 2, 4, 8)  # seconds, at least
 THROTTLE_PAUSES = (1, 2, 4, 8, 16, 32)  # these outlast a quota, which is by the minute

@@ -6,10 +6,11 @@ lock file. Other programs know nothing of that lock, so they get a bounded wait.
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Lock
+from typing import Any, TypeVar
 
 import duckdb
 from filelock import FileLock, Timeout
@@ -18,6 +19,7 @@ from bq_platform.errors import PlatformError
 from bq_platform.warehouse.duckdb.dialect import CATALOG, DuckDBStatements
 
 Connection = duckdb.DuckDBPyConnection
+_T = TypeVar("_T")
 QUEUE_SECONDS = 3600  # our own processes always let go, but a large rewrite takes a while
 GROUP_ROWS = 122_880  # DuckDB's default
 _POLL_SECONDS = 0.01
@@ -38,8 +40,7 @@ def connect(
     `alone` is for users' SQL, whose settings would outlast it and which may have to be read-only.
     """
     try:
-        door = _DOORS.setdefault(path, _Door(path))
-        with door.visit(group_rows if write else None, patience, alone) as connection:
+        with door_to(path).visit(group_rows if write else None, patience, alone) as connection:
             yield connection
     except Timeout:
         raise PlatformError(
@@ -57,7 +58,7 @@ def connect(
         ) from None
 
 
-class _Door:
+class Door:
     """This process's threads take turns. One that is waiting finds the file still open, since
     opening and closing it costs more than a small commit does."""
 
@@ -69,6 +70,7 @@ class _Door:
         self._database: Connection | None = None
         self._group_rows: int | None = None  # None: it is open for reading only
         self._close_at = 0.0
+        self._remembered: dict[str, Any] = {}
 
     @contextmanager
     def visit(self, group_rows: int | None, patience: float, alone: bool) -> Iterator[Connection]:
@@ -87,6 +89,26 @@ class _Door:
             elif time.monotonic() > self._close_at:
                 self._close()
                 time.sleep(2 * _POLL_SECONDS)  # another process's chance
+
+    def remembered(self, key: str, look: Callable[[], _T]) -> _T:
+        """During a visit. Nothing can change while the file stays open for reading only."""
+        if self._database is None or self._group_rows:
+            return look()
+        if key not in self._remembered:
+            self._remembered[key] = look()
+        found: _T = self._remembered[key]
+        return found
+
+    @contextmanager
+    def held_open(self) -> Iterator[None]:
+        """For one thread's visits in quick succession."""
+        self._queue.add(ticket := object())
+        try:
+            yield
+        finally:
+            self._queue.discard(ticket)
+            with self._turn:
+                self._close()
 
     @contextmanager
     def _in_turn(self) -> Iterator[None]:
@@ -119,10 +141,15 @@ class _Door:
 
     def _close(self) -> None:
         self._database = self._group_rows = None
+        self._remembered = {}
         self._opened.close()
 
 
-_DOORS: dict[Path, _Door] = {}
+_DOORS: dict[Path, Door] = {}
+
+
+def door_to(path: Path) -> Door:
+    return _DOORS.setdefault(path, Door(path))
 
 
 @contextmanager

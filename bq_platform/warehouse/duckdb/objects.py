@@ -14,9 +14,10 @@ from bq_platform.warehouse.base import Kind, Stored, owned_names
 from bq_platform.warehouse.duckdb.dialect import CATALOG, DuckDBStatements, duckdb_type, quote
 
 SQL = DuckDBStatements()
+Listing = list[tuple[str, Kind, str]]
 
 
-def catalog(connection: duckdb.DuckDBPyConnection, dataset: str) -> list[tuple[str, Kind, str]]:
+def catalog(connection: duckdb.DuckDBPyConnection, dataset: str) -> Listing:
     """The name, kind and comment of everything in a dataset."""
     where = f"database_name = '{CATALOG}' AND lower(schema_name) = {SQL.string(dataset.lower())}"
     comment = "coalesce(comment, '')"
@@ -32,14 +33,18 @@ def listed(values: Sequence[str]) -> str:
 
 
 class Objects:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, name: TableName) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, name: TableName, listing: Listing | None = None
+    ) -> None:
         self.run = connection.execute
         self.name = name
         self.kinds: dict[TableName, Kind] = {}
         self._shards: dict[TableName, str] = {}
         self._mark = f"Managed by bq_platform as part of {name}"
         owned = {own.table.lower(): own for own in owned_names(name)}
-        for table, kind, comment in catalog(connection, name.dataset):
+        for table, kind, comment in (
+            catalog(connection, name.dataset) if listing is None else listing
+        ):
             mark, _, made = comment.partition("; ")
             is_ours = mark.lower() == self._mark.lower()
             if table.lower() in owned:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,14 @@ from bq_platform.errors import PlatformError, StalePlanError
 from bq_platform.ledger import Entry
 from bq_platform.schema.columns import Schema
 from bq_platform.warehouse.base import Build, Commit, Stored, Warehouse
-from bq_platform.warehouse.duckdb.connection import GROUP_ROWS, Connection, connect, first_line
-from bq_platform.warehouse.duckdb.objects import SQL, Objects, listed
+from bq_platform.warehouse.duckdb.connection import (
+    GROUP_ROWS,
+    Connection,
+    connect,
+    door_to,
+    first_line,
+)
+from bq_platform.warehouse.duckdb.objects import SQL, Objects, catalog, listed
 from bq_platform.warehouse.duckdb.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -43,7 +50,12 @@ class DuckDBWarehouse(Warehouse):
 
     def stored(self, name: TableName) -> Stored:
         with self._connect() as connection:
-            return Objects(connection, name).stored()
+            look = partial(catalog, connection, name.dataset)
+            listing = door_to(self._path).remembered(name.dataset, look)
+            return Objects(connection, name, listing).stored()
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        return door_to(self._path).held_open()
 
     def commit(self, commit: Commit) -> Stored:
         with connect(self._path, True, self._patience, _group_rows(commit)) as connection:
