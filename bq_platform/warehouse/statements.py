@@ -142,7 +142,11 @@ class Statements(ABC):
             f"r.{self.quote(name)} BETWEEN {self.literal(low)} AND {self.literal(high)}"
             for name, (low, high) in ({} if commit.removed else commit.key_bounds).items()
         ]
-        return " AND ".join([*bounds, self.has_key_in("r", commit.head.dedupe.key, _TOUCHED)])
+        # Most rows are then ruled out by one plain column, before the others are read.
+        first = [self.quote(name) for name in commit.key_bounds][: min(len(bounds), 1)]
+        sieve = [f"r.{name} IN (SELECT k.{name} FROM {_TOUCHED} AS k)" for name in first]
+        has_key = self.has_key_in("r", commit.head.dedupe.key, _TOUCHED)
+        return " AND ".join([*bounds, *sieve, has_key])
 
     def literal(self, value: int | date) -> str:
         if isinstance(value, datetime):

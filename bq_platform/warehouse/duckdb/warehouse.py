@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _READ_BATCH_ROWS = 65_536
 _VECTOR_ROWS = 2048  # a group of rows is a whole number of these
+_RANKING_BYTES_A_ROW = 600
 _GROUP_BYTES = 10 << 20
 
 
@@ -58,19 +59,19 @@ class DuckDBWarehouse(Warehouse):
         return door_to(self._path).held_open()
 
     def commit(self, commit: Commit) -> Stored:
+        try:
+            # Left alone, DuckDB keeps all that it writes in memory, up to most of the machine's.
+            return self._commit(commit, f"SET memory_limit = '{_commit_memory(commit)}MiB'")
+        except duckdb.OutOfMemoryException:
+            # With the file opened afresh: after such a rollback, DuckDB may see false conflicts.
+            return self._commit(commit, "RESET memory_limit")
+
+    def _commit(self, commit: Commit, limit: str) -> Stored:
         with connect(self._path, True, self._patience, _group_rows(commit)) as connection:
             # Rows carry their own position, and without this DuckDB writes on one thread.
-            connection.execute("SET preserve_insertion_order = false")
-            # Left alone, DuckDB keeps all that it writes in memory, up to most of the machine's.
-            connection.execute(f"SET memory_limit = '{_commit_memory(commit)}MiB'")
-            try:
-                stored = Transaction(connection, commit).run()
-            except duckdb.OutOfMemoryException:
-                with suppress(duckdb.TransactionException):  # it may have rolled back already
-                    connection.execute("ROLLBACK")
-                connection.execute("RESET memory_limit")
-                stored = Transaction(connection, commit).run()
-            connection.execute("RESET memory_limit; RESET preserve_insertion_order")
+            connection.execute(f"SET preserve_insertion_order = false; {limit}")
+            stored = Transaction(connection, commit).run()
+            connection.execute("RESET preserve_insertion_order; RESET memory_limit")
             return stored
 
     def finish(self, name: TableName) -> Stored:
@@ -147,5 +148,8 @@ def _group_rows(commit: Commit) -> int:
 def _commit_memory(commit: Commit) -> int:
     """In MiB: each thread fills a block of rows for each column before it writes them."""
     threads = os.cpu_count() or 1
-    keeps_table = commit.head.dedupe is not None and commit.head.dedupe.as_table
-    return 64 + threads * (4 * len(commit.columns) + 128 * keeps_table)
+    memory = 64 + threads * 4 * len(commit.columns)
+    if commit.head.dedupe and commit.head.dedupe.as_table:  # ranking rows does not spill to disk
+        touched = sum(unit.rows for unit in (*commit.written, *commit.removed))
+        memory += threads * 128 + touched * _RANKING_BYTES_A_ROW // 2**20
+    return memory
