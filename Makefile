@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
+SYSTEM := bq_platform_tests/system
 UV_VERSION := 0.14.0
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
@@ -12,7 +13,7 @@ EMULATOR := .venv-emulator
 EMULATOR_PACKAGES := local-bigquery==0.3.2 duckdb==1.5.5 sqlglot==30.41.0 \
 	$(foreach name,ducklake httpfs spatial,duckdb-extension-$(name)==1.5.5)
 
-.PHONY: install demo dev test emulator lint bench lock clean
+.PHONY: install demo dev test test-wheel test-browser test-workers soak emulator lint bench lock clean
 
 install: $(VENV)/.installed
 
@@ -26,6 +27,18 @@ dev: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@$(MAKE) --no-print-directory --silent emulator || echo "Going on without the BigQuery emulator."
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+test-wheel: $(VENV)/.installed-dev
+	$(BIN)/pytest $(SYSTEM)/test_installation.py $(ARGS)
+
+test-browser: $(VENV)/.installed-dev $(VENV)/.installed-browser
+	$(BIN)/pytest -s $(SYSTEM)/test_browser.py $(ARGS)
+
+test-workers: $(VENV)/.installed-dev $(VENV)/.installed-production emulator
+	$(BIN)/pytest -s $(SYSTEM)/test_workers.py $(ARGS)
+
+soak: $(VENV)/.installed-dev emulator
+	$(BIN)/pytest -s $(SYSTEM)/test_soak.py $(ARGS)
 
 emulator: $(EMULATOR)/.installed
 
@@ -51,11 +64,13 @@ $(BENCH)/.installed: pyproject.toml requirements/base.txt requirements/bench.txt
 lock: $(UV)
 	$(COMPILE) $(ARGS) pyproject.toml -o requirements/base.txt
 	$(COMPILE) $(ARGS) -c requirements/base.txt --group dev -o requirements/dev.txt
+	$(COMPILE) $(ARGS) -c requirements/base.txt -c requirements/dev.txt --group browser -o requirements/browser.txt
+	$(COMPILE) $(ARGS) -c requirements/base.txt pyproject.toml --extra production -o requirements/production.txt
 	$(COMPILE) $(ARGS) -c requirements/base.txt --group bench -o requirements/bench.txt
 	printf '%s\n' $(EMULATOR_PACKAGES) | $(subst 3.11,3.13,$(COMPILE)) $(ARGS) - -o requirements/emulator.txt
 
 clean:
-	rm -rf $(VENV) $(EMULATOR) demo
+	rm -rf $(VENV) $(BENCH) $(EMULATOR) demo
 
 $(UV):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

@@ -1,0 +1,1 @@
+"""Long runs of the whole product. Each has a make target of its own."""
