@@ -177,6 +177,11 @@ class Warehouse(ABC):
         """Stored rows, all or those of some units, in the Arrow types they were committed in."""
 
     @abstractmethod
+    def peek(self, table: TableName, columns: Schema, limit: int) -> tuple["pa.Table", int]:
+        """Any `limit` of a table's rows, and the number of them all. Runs no BigQuery job, and so
+        cannot read a view there."""
+
+    @abstractmethod
     def fetch(self, statement: str, about: TableName) -> list[Any]:
         """The small result of one of `sql`'s statements."""
 

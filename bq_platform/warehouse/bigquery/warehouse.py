@@ -230,6 +230,19 @@ class BigQueryWarehouse(Warehouse):
             for batch in job.result(**self._api.patient).to_arrow_iterable():
                 yield align(pa.Table.from_batches([batch]), columns)
 
+    def peek(self, table: TableName, columns: Schema, limit: int) -> tuple[pa.Table, int]:
+        found = self._api.table(table)
+        if found is None:
+            raise PlatformError(f"{table} is gone. Run `bqp sync` to restore it.")
+        rows = pa.table({})
+        if limit:
+            wanted = {column.name.lower() for column in columns}
+            fields = [field for field in found.schema if field.name.lower() in wanted]
+            with translated():
+                pages = self._api.client.list_rows(found, fields, limit, **self._api.patient)
+                rows = pages.to_arrow(create_bqstorage_client=False)
+        return align(rows, columns), found.num_rows or 0
+
     def fetch(self, statement: str, about: TableName) -> list[Any]:
         job = self._api.query(statement, about)
         with translated():

@@ -116,6 +116,17 @@ class DuckDBWarehouse(Warehouse):
             for batch in relation.to_arrow_reader(_READ_BATCH_ROWS):
                 yield align(pa.Table.from_batches([batch]), columns)
 
+    def peek(self, table: TableName, columns: Schema, limit: int) -> tuple["pa.Table", int]:
+        from bq_platform.schema.conform import align
+
+        with self._connect() as connection:
+            try:
+                rows = connection.sql(SQL.select(table, columns, "TRUE")).limit(limit)
+                count = connection.execute(SQL.count(table)).fetchall()[0][0]
+                return align(rows.to_arrow_table(), columns), count
+            except duckdb.Error as error:
+                raise PlatformError(f"{table} could not be read: {first_line(error)}") from None
+
     def fetch(self, statement: str, about: TableName) -> list[Any]:
         with self._connect() as connection:
             try:
