@@ -112,6 +112,14 @@ def init(
 
 
 @app.command()
+def schema() -> None:
+    """Print the JSON Schema of platform.yaml, for editors."""
+    from bq_platform.cli.starter import schema_text
+
+    print(schema_text(), end="")
+
+
+@app.command()
 def add(
     context: typer.Context,
     url: Annotated[str, typer.Argument(help="Files, as a source's `url`. It may hold {table}.")],

@@ -1,12 +1,15 @@
 """`bqp init`."""
 
+import json
 import shlex
 from pathlib import Path
 
+from bq_platform.config.json_schema import json_schema
 from bq_platform.config.project import FILE_NAME
 from bq_platform.errors import ConfigError
 
 _PLATFORM = """\
+# yaml-language-server: $schema=platform.schema.json
 # `bqp validate` checks this file, `bqp sync` loads it, and `bqp dev` opens the UI.
 
 defaults:
@@ -32,12 +35,20 @@ IGNORED = ".env\n.dagster/\nwarehouse.duckdb*\n"
 def write_starter(folder: Path) -> None:
     if (folder / FILE_NAME).exists():
         raise ConfigError(f"{folder / FILE_NAME} already exists. Edit it, or name another folder.")
-    write_files(
-        folder, {FILE_NAME: _PLATFORM, "data/orders/sample.csv": _SAMPLE, ".gitignore": IGNORED}
-    )
+    files = {
+        FILE_NAME: _PLATFORM,
+        "platform.schema.json": schema_text(),
+        "data/orders/sample.csv": _SAMPLE,
+        ".gitignore": IGNORED,
+    }
+    write_files(folder, files)
     print(f"Wrote {folder / FILE_NAME} and a sample file. Next:")
     print(f"  {command_in(folder)} sync")
     print(f"  {command_in(folder)} query 'SELECT * FROM shop.orders'")
+
+
+def schema_text() -> str:
+    return json.dumps(json_schema(), indent=2) + "\n"
 
 
 def write_files(folder: Path, files: dict[str, str]) -> None:

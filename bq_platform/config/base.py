@@ -44,19 +44,19 @@ def fault(message: str, *path: str) -> PydanticCustomError:
     return PydanticCustomError("located", "{message}", {"message": message, "path": path})
 
 
+def models_by_type(union: Any) -> "dict[str, type[Model]]":
+    return {get_args(model.model_fields["type"].annotation)[0]: model for model in get_args(union)}
+
+
 def by_type(choices: Any, data: Any) -> "type[Model]":
     """The model, in a union of them, that the data's `type` names."""
-    models = {
-        get_args(model.model_fields["type"].annotation)[0]: model
-        for model in get_args(choices) or [choices]
-    }
+    models = models_by_type(choices)
     kind = data.get("type") if isinstance(data, dict) else None
     if not isinstance(kind, str):
         raise fault(f"`type` is missing. Choose from: {', '.join(models)}.")
     if kind not in models:
         raise fault(f"'{kind}' is not valid. {nearest(kind, models)}", "type")
-    chosen: type[Model] = models[kind]
-    return chosen
+    return models[kind]
 
 
 class Model(BaseModel):
@@ -90,6 +90,8 @@ class Model(BaseModel):
 class SourceModel(Model):
     """What the options of every source have."""
 
+    # `module:Class` in `sources`, which is called with these options, the table's and the project.
+    reader: ClassVar[str]
     default_every: ClassVar[str] = "30s"  # how often Dagster looks, unless the table says
 
     @property

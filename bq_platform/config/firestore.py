@@ -14,6 +14,7 @@ TimestampForm = Literal["iso", "seconds"]
 
 
 class FirestoreConfig(StreamConfig):
+    reader = "firestore.source:FirestoreStream"
     default_every: ClassVar[str] = "1d"  # each scan is billed for every document
 
     type: Literal["firestore"]

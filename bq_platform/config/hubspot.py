@@ -31,6 +31,7 @@ ObjectType = Annotated[str, AfterValidator(_object_type)]
 
 
 class HubSpotConfig(StreamConfig):
+    reader = "hubspot.source:HubSpotStream"
     default_every: ClassVar[str] = "5m"
 
     type: Literal["hubspot"]

@@ -13,6 +13,8 @@ class PythonCursor(CursorConfig):
 
 
 class PythonConfig(StreamConfig):
+    reader = "python:PythonStream"
+
     type: Literal["python"]
     function: str
     cursor: PythonCursor | None = None

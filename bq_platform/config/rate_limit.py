@@ -21,7 +21,7 @@ class RateLimit:
 
 
 def _checked(limit: Any) -> str:
-    text = f"{limit}/s" if isinstance(limit, int) else str(limit)
+    text = f"{limit}/s" if str(limit).isdecimal() else str(limit)
     RateLimit.parse(text)
     return text
 

@@ -15,6 +15,7 @@ def _check_currency(code: str) -> str:
 
 
 class RatesConfig(SourceModel):
+    reader = "rates.source:RatesSource"
     default_every: ClassVar[str] = "1h"
 
     type: Literal["rates"]

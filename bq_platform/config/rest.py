@@ -54,6 +54,8 @@ class RestCursor(CursorConfig):
 
 
 class RestConfig(StreamConfig):
+    reader = "rest.source:RestStream"
+
     type: Literal["rest"]
     url: str = Field(repr=False)
     method: Literal["GET", "POST"] = "GET"

@@ -42,6 +42,8 @@ DateFormat = Annotated[str, AfterValidator(_check_date_format)]
 
 
 class FilesConfig(SourceModel):
+    reader = "files.source:FilesSource"
+
     type: Literal["files"]
     url: str = Field(min_length=1)
     exclude: OneOrMany[str] = ()

@@ -77,7 +77,7 @@ UNTYPED = Scalar("UNTYPED")
 _DEFAULT_DIGITS = {"NUMERIC": (38, 9), "BIGNUMERIC": (76, 38)}
 _ORDERED = ("STRING", "BYTES", "INT64", "FLOAT64", "NUMERIC", "BIGNUMERIC", "BOOL")
 _ORDERED_TIMES = ("DATE", "TIME", "DATETIME", "TIMESTAMP", "INTERVAL")
-_SCALARS = (*_ORDERED, *_ORDERED_TIMES, "JSON", "GEOGRAPHY")
+SCALAR_NAMES = (*_ORDERED, *_ORDERED_TIMES, "JSON", "GEOGRAPHY")
 _ALIASES = {
     **dict.fromkeys(("INT", "INTEGER", "SMALLINT", "BIGINT", "TINYINT", "BYTEINT"), "INT64"),
     "FLOAT": "FLOAT64",
@@ -131,10 +131,10 @@ class _Parser:
     def type(self, depth: int) -> ColumnType:
         name = self._take().upper()
         name = _ALIASES.get(name, name)
-        if name in _SCALARS or name == UNTYPED.name:
+        if name in SCALAR_NAMES or name == UNTYPED.name:
             return self._scalar(name)
         if name not in ("ARRAY", "STRUCT", "RANGE"):
-            choices = (*_SCALARS, "ARRAY", "STRUCT", "RANGE")
+            choices = (*SCALAR_NAMES, "ARRAY", "STRUCT", "RANGE")
             raise ValueError(f"'{name}' is not a BigQuery type. {nearest(name, choices)}")
         if depth > 2 * MAX_NESTING:
             raise ValueError(f"BigQuery allows {MAX_NESTING} levels of nesting. Use JSON.")

@@ -7,19 +7,9 @@ from bq_platform.config.table import DeclaredTable
 from bq_platform.sources.base import Source
 from bq_platform.sources.stream import Stream
 
-# By `type`. Each is called with the source's options, the table's, and the project.
-_CLASSES = {
-    "files": "files.source:FilesSource",
-    "firestore": "firestore.source:FirestoreStream",
-    "rates": "rates.source:RatesSource",
-    "rest": "rest.source:RestStream",
-    "hubspot": "hubspot.source:HubSpotStream",
-    "python": "python:PythonStream",
-}
-
 
 def open_source(table: DeclaredTable, project: Project) -> Source | Stream:
-    module, name = _CLASSES[table.source.type].split(":")
+    module, name = table.source.reader.split(":")
     make = getattr(import_module(f"{__name__}.{module}"), name)
     source: Source | Stream = make(table.source, table, project)
     return source

@@ -1,0 +1,156 @@
+"""A JSON Schema of `platform.yaml`, for editors. It knows each key; `bqp validate` knows more."""
+
+from typing import Any, get_args
+
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from bq_platform.config.alerts import AlertConfig
+from bq_platform.config.base import VARIABLE, Model, models_by_type
+from bq_platform.config.credentials import CredentialsConfig
+from bq_platform.config.sources import SourceConfig
+from bq_platform.config.table import TableOptions
+from bq_platform.config.targets import TargetConfig
+from bq_platform.config.types import SCALAR_NAMES
+
+Json = dict[str, Any]
+_WITH_VARIABLE = {"type": "string", "pattern": VARIABLE.pattern}
+_HINTS = {
+    "TableOptions": {
+        "source": "Where the rows come from.",
+        "columns": "Each column's BigQuery type, or its options.",
+        "key": "The columns that identify a row. The table then shows one row for each key.",
+        "keep": "Which of a key's rows wins: last, {max: column} or {min: column}.",
+        "materialize": "Whether the deduplicated rows, or a query's, are a view or a table.",
+        "new_columns": "What becomes of columns that are not declared.",
+        "on_bad_row": "hold keeps the whole file out. quarantine sets only the bad rows aside.",
+        "write": "With replace, the whole source is a snapshot that replaces the rows.",
+        "every": "How often Dagster looks: 30s, 15m, 1h, 1d or a cron line.",
+        "start": "The first daily partition.",
+        "transform": "module:function, which takes and returns a DataFrame.",
+        "mask_key": "The secret for `mask: hash`, such as ${MASK_KEY}.",
+        "format": "The format of uploads to BigQuery.",
+    },
+    "ColumnConfig": {
+        "from": "The source's name for the column, or a dotted path.",
+        "required": "A NULL makes a bad row.",
+        "optional": "A file may lack the column.",
+        "mask": "drop leaves the column out. hash stores an HMAC of each value.",
+    },
+    "FilesConfig": {
+        "url": "A path, gs://… or drive://…, with *, **, {date} and {column} parts.",
+        "on_change": "Whether a rewritten file's rows replace its former ones, or join them.",
+        "on_delete": "Whether a deleted file's rows stay or go.",
+        "latest": "With `write: replace`, only the newest file counts.",
+    },
+}
+
+
+def json_schema() -> Json:
+    unions = [*get_args(SourceConfig), *get_args(TargetConfig), *get_args(CredentialsConfig)]
+    models: list[type[Model]] = [TableOptions, AlertConfig, *unions]
+    _, found = models_json_schema([(m, "validation") for m in models], schema_generator=_AsWritten)
+    definitions = found["$defs"]
+    _add_short_forms(definitions)
+    for model, hints in _HINTS.items():
+        for option, hint in hints.items():
+            definitions[model]["properties"][option]["description"] = hint
+    tables = _section(_ref("TableOptions"))
+    tables["propertyNames"] = {"pattern": r"^[A-Za-z0-9_]+\.[A-Za-z0-9_]+$"}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A bq_platform project",
+        "type": "object",
+        "additionalProperties": False,
+        "properties": {
+            "defaults": {"anyOf": [_ref("TableOptions"), {"type": "null"}]},
+            "targets": _section(_by_type(TargetConfig)),
+            "credentials": _section(_by_type(CredentialsConfig)),
+            "alerts": {"type": ["array", "null"], "items": _ref("AlertConfig")},
+            "tables": tables,
+        },
+        "$defs": definitions,
+    }
+
+
+def _add_short_forms(definitions: Json) -> None:
+    type_ = {"type": "string", "examples": [*SCALAR_NAMES, "ARRAY<STRING>"]}
+    definitions["ColumnConfig"]["properties"]["type"] = type_
+    definitions["Keep"] |= {"minProperties": 1, "maxProperties": 1}
+    definitions["TableOptions"]["properties"] |= {
+        "source": _by_type(SourceConfig),
+        "columns": _section({"anyOf": [type_, _ref("ColumnConfig")]}),
+        "keep": {"anyOf": [{"const": "last"}, _ref("Keep")]},
+    }
+    definitions["BigQueryTarget"]["properties"]["max_bytes_billed"] = {
+        "type": ["string", "number"],
+        "default": "100GB",
+    }
+
+
+def _ref(name: str) -> Json:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _section(entry: Json) -> Json:
+    return {"type": ["object", "null"], "additionalProperties": entry}
+
+
+def _by_type(union: Any) -> Json:
+    """Not `oneOf`, with which an editor would list what is wrong for every other type too."""
+    models = models_by_type(union)
+    return {
+        "type": "object",
+        "required": ["type"],
+        "properties": {"type": {"enum": list(models)}},
+        "allOf": [
+            {
+                "if": {"required": ["type"], "properties": {"type": {"const": name}}},
+                "then": _ref(model.__name__),
+            }
+            for name, model in models.items()
+        ],
+    }
+
+
+class _AsWritten(GenerateJsonSchema):
+    """We read every scalar as text and an editor does not, and `${NAME}` may stand for any."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: Any) -> Json:
+        found = super().model_schema(schema)
+        return found | {"additionalProperties": False}
+
+    def str_schema(self, schema: Any) -> Json:
+        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
+
+    def date_schema(self, schema: Any) -> Json:
+        return _or_variable({"type": "string", "pattern": r"^\d{4}-\d\d-\d\d$"})
+
+    def literal_schema(self, schema: Any) -> Json:
+        return _or_variable(super().literal_schema(schema))
+
+    def int_schema(self, schema: Any) -> Json:
+        return _or_variable(super().int_schema(schema))
+
+    def float_schema(self, schema: Any) -> Json:
+        return _or_variable(super().float_schema(schema))
+
+    def bool_schema(self, schema: Any) -> Json:
+        return _or_variable(super().bool_schema(schema))
+
+    def function_before_schema(self, schema: Any) -> Json:
+        found = super().function_before_schema(schema)
+        is_one_or_many = found.get("type") == "array"
+        return {"anyOf": [found["items"], found]} if is_one_or_many else found
+
+    def function_plain_schema(self, schema: Any) -> Json:
+        return {}
+
+    def encode_default(self, dft: Any) -> Any:
+        return dft if isinstance(dft, str | int | float | None) else super().encode_default(dft)
+
+
+def _or_variable(schema: Json) -> Json:
+    return {"anyOf": [schema, _WITH_VARIABLE]}

@@ -1,0 +1,27 @@
+"""The README and the docs, taken apart."""
+
+import re
+from pathlib import Path
+from textwrap import dedent
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+_BLOCK = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language=None):
+    found = _BLOCK.findall(text_of(page))
+    return [dedent(code) for own, code in found if language in (None, own)]
+
+
+def prose(page):
+    return _BLOCK.sub("", text_of(page))
+
+
+def anchors(page):
+    titles = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
