@@ -3,8 +3,10 @@
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import pairwise
+from typing import Annotated
 
 from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _NAMED = {
@@ -44,3 +46,13 @@ def check_every(every: str) -> str:
             f"'{every}' is not an interval or a cron line. Write 30s, 15m, 1h, 1d or '0 6 * * *'."
         ) from None
     return every
+
+
+def _check_duration(text: str) -> str:
+    if not interval(text):
+        raise ValueError("write a length of time, such as 90s, 10m or 1h")
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_check_duration)]
+EveryOrNever = Annotated[str, AfterValidator(lambda t: t if t == "never" else check_every(t))]

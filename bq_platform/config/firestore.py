@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from bq_platform.config.base import VARIABLE, OneOrMany, fault
-from bq_platform.config.cadence import check_every, interval
+from bq_platform.config.cadence import Duration, EveryOrNever
 from bq_platform.config.streams import StreamConfig
 
 WILDCARD = re.compile(r"\{(\w+)\}")
@@ -23,8 +23,8 @@ class FirestoreConfig(StreamConfig):
     collection: str
     credentials: str | None = None
     updated_field: str | None = Field(None, min_length=1)
-    lookback: str | None = None
-    sweep_every: str = "1d"
+    lookback: Duration | None = None
+    sweep_every: EveryOrNever = "1d"
     on_delete: Literal["keep", "remove"] = "remove"
     max_reads: int = Field(250_000, ge=1)
     redact: OneOrMany[str] = ("token", "secret", "password", "api key")
@@ -70,18 +70,6 @@ class FirestoreConfig(StreamConfig):
         if not all(word.strip(" _-") for word in words):
             raise ValueError("an empty word would drop every field. To drop none, write []")
         return words
-
-    @field_validator("lookback")
-    @classmethod
-    def _check_lookback(cls, text: str | None) -> str | None:
-        if text is not None and not interval(text):
-            raise ValueError("write a length of time, such as 90s, 10m or 1h")
-        return text
-
-    @field_validator("sweep_every")
-    @classmethod
-    def _check_sweep(cls, text: str) -> str:
-        return text if text == "never" else check_every(text)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

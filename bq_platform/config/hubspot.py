@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, SecretStr, model_validator
 
 from bq_platform.config.base import VARIABLE, OneOrMany, fault
-from bq_platform.config.cadence import check_every, interval
+from bq_platform.config.cadence import Duration, EveryOrNever
 from bq_platform.config.rate_limit import RateLimitText
 from bq_platform.config.streams import StreamConfig
 
@@ -41,8 +41,8 @@ class HubSpotConfig(StreamConfig):
     associations: OneOrMany[ObjectType] | None = None  # None: the object's usual ones
     of: ObjectType = "deals"  # whose pipelines
     base_url: str = "https://api.hubapi.com"
-    overlap: str = "10m"
-    full_read_every: str = "1d"
+    overlap: Duration = "10m"
+    full_read_every: EveryOrNever = "1d"
     rate_limit: RateLimitText | None = None  # None: what HubSpot's replies say
     search_rate_limit: RateLimitText = "5/s"
 
@@ -69,18 +69,6 @@ class HubSpotConfig(StreamConfig):
         if self.associations is None:
             return _DEFAULT_ASSOCIATIONS.get(self.object, ())
         return tuple(dict.fromkeys(self.associations))
-
-    @field_validator("overlap")
-    @classmethod
-    def _check_overlap(cls, text: str) -> str:
-        if not interval(text):
-            raise ValueError("write a length of time, such as 90s, 10m or 1h")
-        return text
-
-    @field_validator("full_read_every")
-    @classmethod
-    def _check_full_read(cls, text: str) -> str:
-        return text if text == "never" else check_every(text)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -6,7 +6,6 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, TokenError
 
-from bq_platform.config.names import TableName
 from bq_platform.errors import ConfigError
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot read is reported here
@@ -29,9 +28,3 @@ def parse_script(sql: str) -> list[exp.Expr]:
     if not statements:
         raise ConfigError("the SQL is empty.")
     return statements
-
-
-def table_references(statement: exp.Expr) -> list[tuple[exp.Table, TableName]]:
-    """Every `dataset.table` in a statement, with or without a project."""
-    tables = statement.find_all(exp.Table)
-    return [(table, TableName(table.db, table.name)) for table in tables if table.db]
