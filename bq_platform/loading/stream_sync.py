@@ -47,6 +47,7 @@ class StreamAttempt:
         self._state: State | None = None  # the latest that the pending pages gave
         self._committed_at = time.monotonic()
         self._read_digest = ""
+        self._is_torn = False  # records left `_pending`, and did not all reach the draft
 
     def run(self) -> None:
         job, options = self._job, self._options
@@ -105,7 +106,7 @@ class StreamAttempt:
         except (BadDataError, StalePlanError):
             raise
         except PlatformError:
-            if not job.is_snapshot:
+            if not (job.is_snapshot or self._is_torn):
                 self._flush()
                 self._commit()
             raise
@@ -158,7 +159,9 @@ class StreamAttempt:
             rows = stream_rows.conformed(self._job, self._conform, self._pending, self._seen)
             self._seen += self._pending_records
             self._pending, self._pending_records, self._pending_cells = [], 0, 0
+            self._is_torn = True
             self._land(rows, is_all)
+            self._is_torn = False
         if self._state is not None and not self._period:
             self._draft.state = dict(self._state)
 

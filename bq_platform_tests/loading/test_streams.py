@@ -4,8 +4,9 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from bq_platform.errors import ReadError
+from bq_platform.errors import PlatformError, ReadError
 from bq_platform.loading import deployment, stream_sync
+from bq_platform.loading.versions import Versions
 from bq_platform.sources.stream import Page, Stream
 
 RATE_LIMIT = (403, {"error": {"message": "Slow down", "errors": [{"reason": "rateLimitExceeded"}]}})
@@ -93,6 +94,28 @@ def test_a_failure_keeps_the_rows_and_the_state_before_it(project, stream):
     assert serve(project, stream, Page([{"id": 1}], {"page": 2}), ReadError("down")).error == "down"
     serve(project, stream, [{"id": 2}])
     assert (stream.reads[-1].state, project.values("id")) == ({"page": 2}, [1, 2])
+
+
+def test_the_state_never_moves_past_records_that_failed_to_land(local, stream, monkeypatch):
+    monkeypatch.setattr(stream_sync, "BATCH_RECORDS", 1)
+    local.declare(key="id")
+    serve(local, stream, Page([{"id": 1}], {"page": 2}))
+
+    def locked(*_):
+        raise PlatformError("the warehouse is locked")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Versions, "_fetch", locked)
+        assert "locked" in serve(local, stream, Page([{"id": 2}], {"page": 3})).error
+    assert (local.stored().head.state, local.values("id")) == ({"page": 2}, [1])
+
+
+def test_a_table_dropped_by_hand_is_read_from_the_start(project, stream):
+    project.declare(key="id")
+    serve(project, stream, page := Page([{"id": 1}], {"page": 2}))
+    project.query("DROP TABLE ds.t_raw")
+    serve(project, stream, page)
+    assert (stream.reads[-1].state, project.values("id"), project.verify()) == ({}, [1], [])
 
 
 def test_a_bad_record_holds_the_state_before_it(local, stream, monkeypatch):
