@@ -7,7 +7,7 @@ lock file. Other programs know nothing of that lock, so they get a bounded wait.
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
@@ -24,6 +24,7 @@ QUEUE_SECONDS = 3600  # our own processes always let go, but a large rewrite tak
 GROUP_ROWS = 122_880  # DuckDB's default
 _POLL_SECONDS = 0.01
 _MAX_OPEN_SECONDS = 1  # while threads hand the file on, and other processes may be waiting
+_HEADER_BYTES = 3 * 4096
 _CONFIG = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -128,14 +129,18 @@ class Door:
 
     def _open(self, group_rows: int | None, patience: float) -> Connection:
         path, enter = self._path, self._opened.enter_context
-        if group_rows is None and not path.exists():
+        if group_rows is None and _is_unborn(path):
             return enter(_attached(Path(":memory:"), GROUP_ROWS, patience))
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(
             f"{path}.lock", QUEUE_SECONDS, thread_local=False, poll_interval=_POLL_SECONDS
         )
         enter(lock)
+        if group_rows and _is_unborn(path):
+            path.resolve().unlink(missing_ok=True)
         self._database = enter(_attached(path, group_rows, patience))
+        if group_rows:  # so no other program has it open
+            _remove_spilled(path)
         self._group_rows, self._close_at = group_rows, time.monotonic() + _MAX_OPEN_SECONDS
         return self._database
 
@@ -152,13 +157,35 @@ def door_to(path: Path) -> Door:
     return _DOORS.setdefault(path, Door(path))
 
 
+def _is_unborn(path: Path) -> bool:
+    """It does not exist, or a kill or a full disk stopped DuckDB before it had written a header."""
+    if not path.exists():
+        return True
+    if (size := path.stat().st_size) >= _HEADER_BYTES or not path.is_file():
+        return False
+    return size == 0 or path.read_bytes()[8:12] == b"DUCK"
+
+
+def _spill_folder(path: Path) -> Path:
+    return Path(f"{path}.tmp")
+
+
+def _remove_spilled(path: Path) -> None:
+    """A killed process leaves what did not fit its memory, which may be gigabytes."""
+    with suppress(OSError):
+        for file in _spill_folder(path).glob("duckdb_temp_*"):
+            file.unlink()
+        _spill_folder(path).rmdir()
+
+
 @contextmanager
 def _attached(path: Path, group_rows: int | None, patience: float) -> Iterator[Connection]:
     literal = DuckDBStatements().string
     mode = f"ROW_GROUP_SIZE {group_rows}" if group_rows else "READ_ONLY"
     attach = f"ATTACH {literal(str(path))} AS {CATALOG} (TYPE duckdb, {mode})"
     deadline = time.monotonic() + patience
-    with duckdb.connect(config={**_CONFIG, "temp_directory": f"{path}.tmp"}) as connection:
+    spill = str(_spill_folder(path))
+    with duckdb.connect(config={**_CONFIG, "temp_directory": spill}) as connection:
         while True:
             try:
                 connection.execute(attach)
