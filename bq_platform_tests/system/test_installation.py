@@ -56,7 +56,7 @@ def test_the_demo_and_the_ui_work(request, tmp_path, monkeypatch, origin, versio
     home = run(python, "-c", "import bq_platform; print(bq_platform.__file__)", cwd=tmp_path)
     assert Path(home).is_relative_to(tmp_path)
     assert "ads.costs" in run(bqp, "demo", cwd=tmp_path)
-    run(bqp, "verify", cwd=tmp_path / "demo")
+    run(bqp, "verify", "ads.costs", "ads.ad_network", cwd=tmp_path / "demo")
 
     run(bqp, "init", "shop", cwd=tmp_path)
     shop = SimpleNamespace(root=tmp_path / "shop")
