@@ -1,5 +1,7 @@
 """Avro container files."""
 
+import lzma
+import re
 import zlib
 from collections.abc import Iterator
 from itertools import islice
@@ -10,12 +12,17 @@ import pyarrow as pa
 
 from bq_platform.config.sources import FilesConfig
 from bq_platform.config.table import TableOptions
-from bq_platform.errors import BadDataError
+from bq_platform.errors import BadDataError, ReadError
 from bq_platform.schema import records
 from bq_platform.schema.batch import Batch, numbered
 
 BATCH_RECORDS = 10_000
-_PRIMITIVES = {
+_DAMAGE = (
+    *(ValueError, EOFError, LookupError, TypeError, StopIteration),
+    *(zlib.error, lzma.LZMAError, OSError),  # bzip2's is an OSError
+    fastavro.schema.SchemaParseException,
+)
+_PRIMITIVES: dict[str, pa.DataType] = {
     **dict.fromkeys(("string", "enum"), pa.string()),
     **dict.fromkeys(("bytes", "fixed"), pa.binary()),
     **dict.fromkeys(("int", "long"), pa.int64()),
@@ -52,7 +59,14 @@ def read(stream: BinaryIO, _: str, options: FilesConfig, table: TableOptions) ->
             done += len(rows) or 1
     except OverflowError:
         raise BadDataError("it has a date or time outside the years 1 to 9999. Mend it.") from None
-    except (ValueError, EOFError, IndexError, KeyError, StopIteration, zlib.error) as error:
+    except _DAMAGE as error:
+        if getattr(error, "errno", None):
+            raise  # the machine's fault, not the file's
+        if lacking := re.match(r"(\w+) codec is supported but.*'([\w.-]+)'", str(error)):
+            raise ReadError(
+                f"it is compressed with {lacking[1]}, which needs a library. "
+                f"Run `pip install {lacking[2]}`, and sync again."
+            ) from None
         raise BadDataError(
             f"it is not a whole Avro file ({type(error).__name__}). "
             "Let its writer finish, replace it, or `exclude` it."

@@ -5,6 +5,7 @@ nearly all of them. Python's strict parser takes the rest, because it knows each
 refuses the stray quote that would make Arrow join two rows into one.
 """
 
+import codecs
 import csv
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -156,6 +157,8 @@ class _Reader:
     def _parse_regular(self, data: bytes) -> tuple[list[pa.Array], pa.Array, list[BadRow]] | None:
         has_quotes = b'"' in data
         if not data or self._is_spaced or (has_quotes and not self._quotes_are_plain(data)):
+            return None
+        if data.startswith(codecs.BOM_UTF8):  # Arrow would take it off, though it is in a value
             return None
         names = [str(at) for at in range(len(self._headers))]
         try:

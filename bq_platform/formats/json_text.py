@@ -29,8 +29,7 @@ def read(stream: BinaryIO, _: str, options: FilesConfig, table: TableOptions) ->
         start, builder = lines.start(), _Builder(table)
         if not start.strip():
             raise BadDataError("it is empty. Write [] for no records, or `exclude` the file.")
-        # An object on a line of its own, with another after it.
-        if re.match(rb"\s*\{[^\r\n]*[\r\n]\s*\{", start) or _is_one_line(start):
+        if _starts_as_lines(start) or _is_one_line(start):
             yield from map(builder.of_lines, iter(lines.chunk, b""))
             return
         if (document := lines.rest(MAX_DOCUMENT_BYTES)) is None:
@@ -39,6 +38,12 @@ def read(stream: BinaryIO, _: str, options: FilesConfig, table: TableOptions) ->
                 "Save it as JSON Lines, which have no such limit."
             )
         yield from map(builder.of_items, _in_chunks(_document_items(document.decode(), table)))
+
+
+def _starts_as_lines(start: bytes) -> bool:
+    """An object on a line of its own, with another after it: not `{"data": [` and a record."""
+    found = re.match(rb"\s*(\{[^\r\n]*)[\r\n]\s*\{", start)
+    return bool(found and not found[1].rstrip().endswith((b"[", b",", b":")))
 
 
 def _is_one_line(start: bytes) -> bool:
@@ -50,7 +55,7 @@ def _document_items(document: str, table: TableOptions) -> Iterator[_Item]:
     decoder = json.JSONDecoder(parse_float=str, parse_int=str)
     space = re.compile(r"\s*")
     position, line, counted_to = _records_start(document, table), 1, 0
-    in_array = document[position] == "["
+    in_array = document.startswith("[", position)
     position += in_array
     try:
         while True:
@@ -83,10 +88,29 @@ def _records_start(document: str, table: TableOptions) -> int:
         )
     except (msgspec.DecodeError, RecursionError):
         return start
-    lists = [bytes(raw).decode() for raw in members.values() if re.match(rb"\[\s*[{\]]", raw)]
-    wanted = names.spellings(table)
-    is_record = len(names.match(wanted, list(members))) * 2 > len(wanted)
-    return document.index(lists[0]) if len(lists) == 1 and not is_record else start
+    lists = {key: raw for key, raw in members.items() if re.match(rb"\[\s*[{\]]", raw)}
+    if len(lists) != 1:
+        return start
+    [(key, raw)] = lists.items()
+    # A dotted path is found by its first step.
+    wanted = {n: [own[0].partition(".")[0], *own] for n, own in names.spellings(table).items()}
+
+    def found_in(keys: Iterable[str]) -> int:
+        keys = set(map(names.fold, keys))
+        return sum(not keys.isdisjoint(map(names.fold, own)) for own in wanted.values())
+
+    outside = found_in(members)
+    if outside * 2 > len(wanted) or found_in([key]):
+        return start
+    # One record may have a list of its own, which must not be taken for the records.
+    if outside and found_in(_first_keys(raw)) <= outside:
+        return start
+    return document.index(bytes(raw).decode())
+
+
+def _first_keys(listed: msgspec.Raw) -> set[str]:
+    items = msgspec.json.decode(listed, type=list[msgspec.Raw])[:_SAMPLE_RECORDS]
+    return {key for item in items for key in _object(bytes(item)) or ()}
 
 
 def _in_chunks(items: Iterable[_Item]) -> Iterator[list[_Item]]:

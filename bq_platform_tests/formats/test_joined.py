@@ -100,3 +100,7 @@ def test_each_of_many_small_files_keeps_its_own_path_parts_and_numbers(local):
     local.load()
     assert local.rows("shop, _source_row, v") == [("a", 1, 1), ("a", 2, 2), ("c", 1, 3)]
     assert local.verify() == []
+
+
+def test_a_byte_order_mark_in_a_value_stays_wherever_the_value_is():
+    assert compare([csv_file([(t, "1", "")], ",") for t in ("a", "\ufeffb")], "a.csv", {})

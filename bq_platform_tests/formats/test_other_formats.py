@@ -171,3 +171,30 @@ def test_files_beyond_the_limits_are_refused_under_a_memory_cap(local):
     held = local.bqp("sync", preexec_fn=cap).stderr
     for says in ("expands to over", "line of over 32 MiB", "100,000 columns", "nests more deeply"):
         assert says in held
+
+
+@pytest.mark.parametrize(
+    "text", [f'{{"data": [\n  {ONE},\n  {TWO}\n]}}', f'{{"data": [{ONE},\n{TWO}], "n": 2}}']
+)
+def test_a_wrapper_with_a_record_on_each_line_is_not_json_lines(text):
+    found = read_file("a.json", text, columns={"id": "STRING", "n": "NUMERIC"})
+    assert [row["id"] for row in found] == ["007", "008"]
+
+
+@pytest.mark.parametrize("items", ["[]", '[{"id": 8}, {"id": 9}]'])
+@pytest.mark.parametrize("name", [{"from": "owner.name"}, {"optional": True}])
+def test_a_lone_record_s_own_list_is_not_the_records(items, name):
+    text = f'{{"id": 7, "owner": {{"name": "Ann"}}, "items": {items}}}\n'
+    found = read_file("a.jsonl", text, columns={"id": "INT64", "name": name})
+    assert [row["id"] for row in found] == [7]
+
+
+@pytest.mark.parametrize("codec", ["deflate", "bzip2", "xz"])
+def test_a_damaged_avro_file_is_held(codec):
+    schema = {"type": "record", "name": "r", "fields": [{"name": "n", "type": "long"}]}
+    fastavro.writer(file := io.BytesIO(), schema, [{"n": n} for n in range(99)], codec=codec)
+    whole = file.getvalue()
+    for content in (whole[:-40], whole.replace(b'"name": "r"', b'"nome": "r"')):
+        assert "not a whole Avro file" in read_file("a.avro", content)
+    if codec != "deflate":  # which has no checksum
+        assert "not a whole" in read_file("a.avro", whole[:-110] + bytes(90) + whole[-20:])
