@@ -5,6 +5,7 @@ A library's own words about a key or a token file are never passed on: they may 
 
 import json
 import os
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ from urllib.parse import quote
 
 from bq_platform.config.credentials import OAuth, ServiceAccount
 from bq_platform.config.project import Project
+from bq_platform.config.secrets import unlogged
 from bq_platform.errors import ConfigError, PlatformError
 
 if TYPE_CHECKING:
@@ -21,11 +23,13 @@ if TYPE_CHECKING:
 BIGQUERY_SCOPE = "https://www.googleapis.com/auth/bigquery"
 STORAGE_READ_SCOPE = "https://www.googleapis.com/auth/devstorage.read_only"
 DRIVE_READ_SCOPE = "https://www.googleapis.com/auth/drive.readonly"
-LOGIN_SCOPES = [BIGQUERY_SCOPE, STORAGE_READ_SCOPE, DRIVE_READ_SCOPE]
+FIRESTORE_SCOPE = "https://www.googleapis.com/auth/datastore"  # it has no read-only one
+LOGIN_SCOPES = [BIGQUERY_SCOPE, STORAGE_READ_SCOPE, DRIVE_READ_SCOPE, FIRESTORE_SCOPE]
 
 PRIVATE_FOLDER = ".bqp"
 _KEY_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
 _TOKEN_FIELDS = ("refresh_token", "token_uri", "client_id", "client_secret")
+_CONTENT = re.compile(r"\{.*:|PRIVATE KEY|^(ey|ewo)[\w+/=\s]{60,}$", re.DOTALL)  # or it in base64
 # Off Google Cloud, finding nothing takes seconds, and each table would look for itself.
 _REMEMBER_DEFAULT_SECONDS = 60
 _defaults: dict[object, tuple[float, "Credentials | None"]] = {}
@@ -51,7 +55,7 @@ def google_credentials(project: Project, name: str | None, scopes: list[str]) ->
 
 def token_path(project: Project, name: str, config: OAuth) -> Path:
     if config.token_file:
-        return project.root / Path(config.token_file).expanduser()
+        return _path(project, name, "token_file", config.token_file)
     return project.root / PRIVATE_FOLDER / f"{quote(name, safe='')}.token.json"
 
 
@@ -70,10 +74,7 @@ def save_token(path: Path, credentials: Any, scopes: list[str]) -> None:
 def read_json_file(project: Project, name: str, option: str, file: str) -> dict[str, Any]:
     """The object in the file that an option of the named credentials points to."""
     place = f"credentials '{name}': `{option}`"
-    if "{" in file or "PRIVATE KEY" in file or len(file) > 1024:
-        remedy = "Put it under `json`." if option == "file" else "Save it, and give its path."
-        raise ConfigError(f"{place} holds a file's content, not its path. {remedy}")
-    path = project.root / Path(file).expanduser()
+    path = _path(project, name, option, file)
     try:
         data = _parse(path.read_bytes())
     except OSError as error:
@@ -83,6 +84,16 @@ def read_json_file(project: Project, name: str, option: str, file: str) -> dict[
     if data is None:
         raise ConfigError(f"{place}: {path} is not a JSON object. Download it again.")
     return data
+
+
+def _path(project: Project, name: str, option: str, file: str) -> Path:
+    """Messages show a path, so it must be one."""
+    if _CONTENT.search(file) or len(file) > 1024:
+        remedy = "Put it under `json`." if option == "file" else "Save it, and give its path."
+        raise ConfigError(
+            f"credentials '{name}': `{option}` holds a file's content, not its path. {remedy}"
+        )
+    return project.root / os.path.expanduser(file)
 
 
 def _parse(text: str | bytes) -> dict[str, Any] | None:
@@ -193,18 +204,26 @@ def _explaining_failures(credentials: Any, place: str, remedy: str) -> "Credenti
 
     def refresh_or_explain(request: object) -> None:
         try:
-            refresh(request)
+            with unlogged():
+                refresh(request)
         except GoogleAuthError as error:
             is_network = any(isinstance(e, TransportError) for e in (error, error.__cause__))
             if is_network or error.retryable:
                 raise _unreachable(place) from None
             answer = next((part for part in error.args if isinstance(part, dict)), {})
-            code = f" ({answer['error']})" if _has_text(answer, "error") else ""
+            code = refusal_code(answer.get("error"))
             raise ConfigError(f"{place}: Google refused them{code}. {remedy}") from None
+        except (TypeError, ValueError, AttributeError):  # the library's, at a malformed answer
+            raise _unreachable(place) from None
 
     credentials.refresh = refresh_or_explain
     explaining: Credentials = credentials
     return explaining
+
+
+def refusal_code(error: object) -> str:
+    """Such as " (invalid_grant)". Other words of a token service may quote the request."""
+    return f" ({error})" if isinstance(error, str) and re.fullmatch("[a-z_]{1,40}", error) else ""
 
 
 def _unreachable(place: str) -> PlatformError:

@@ -1,6 +1,7 @@
 """Functions that `platform.yaml` names as `module:function`."""
 
 import ast
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from bq_platform.config.secrets import Secrets, secrets_in_environment
 from bq_platform.errors import ConfigError
 
 
@@ -85,7 +87,9 @@ class UserFunction:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(self._file)]
         where = f" at {self._file.name}, line {lines[-1]}" if lines else ""
-        return f"{type(error).__name__}{where}" + (f": {error}" if with_message else "")
+        # An HTTP library's error quotes the address, key and all.
+        message = Secrets(secrets_in_environment(os.environ)).hide(f": {error}")
+        return f"{type(error).__name__}{where}{message if with_message else ''}"
 
     def _error(self, text: str) -> ConfigError:
         return ConfigError(f"`{self.option}: {self.reference}`: {text}")

@@ -9,7 +9,13 @@ from typing import Any
 
 from bq_platform.config.credentials import OAuth
 from bq_platform.config.project import Project
-from bq_platform.credentials import LOGIN_SCOPES, read_json_file, save_token, token_path
+from bq_platform.credentials import (
+    LOGIN_SCOPES,
+    read_json_file,
+    refusal_code,
+    save_token,
+    token_path,
+)
 from bq_platform.errors import ConfigError, PlatformError
 
 HOST = "127.0.0.1"
@@ -74,7 +80,7 @@ def _ask_consent(name: str, client: dict[str, Any]) -> Any:
                 prompt="consent",  # without it, only a first login gets a refresh token
             )
     except OAuth2Error as error:
-        problem = f"the login was refused ({error.error})"
+        problem = f"the login was refused{refusal_code(error.error)}"
     except AttributeError:  # how the library reports its timeout
         problem = "the browser did not come back in time"
     except OSError:

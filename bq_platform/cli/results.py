@@ -28,16 +28,23 @@ def write(result: pa.Table, format_: str) -> None:
             separator = ",\n"
         print("\n]" if result.num_rows else "]")
     elif names and format_ == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer = csv.writer(_LinesOut())
         writer.writerow(names)
         writer.writerows([_cell(value, "") for value in row] for row in _rows(result))
     elif names:
         _write_table(result)
 
 
+class _LinesOut:
+    """Told to end lines with a line feed alone, `csv` would not quote a carriage return."""
+
+    def write(self, line: str) -> None:
+        sys.stdout.write(line.removesuffix("\r\n") + "\n")
+
+
 def _write_table(result: pa.Table) -> None:
     rows = [[printable(_cell(value, "NULL")) for value in row] for row in _rows(result)]
-    names = result.column_names
+    names = list(map(printable, result.column_names))
     widths = [max(map(len, column)) for column in zip(names, *rows, strict=True)]
     numeric = [
         pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_)

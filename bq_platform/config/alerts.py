@@ -1,22 +1,16 @@
 """The `alerts` section."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import SecretStr, field_validator
 
 from bq_platform.config.base import Model, OneOrMany
+from bq_platform.config.secrets import unlogged
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
 
 Event = Literal["failed", "loaded"]
-
-_LOGGERS_OF_URLS = ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib")
-_may_log = ContextVar("may_log", default=True)
 
 
 class AlertConfig(Model):
@@ -47,20 +41,3 @@ class AlertConfig(Model):
                 return Apprise.instantiate(self.url.get_secret_value().strip(), asset)
             except Exception:  # its text may quote the URL
                 return None
-
-
-@contextmanager
-def unlogged() -> Iterator[None]:
-    """Silences the libraries that log URLs: in this thread only, so users keep their own logs."""
-    for name in list(logging.root.manager.loggerDict):
-        if name.partition(".")[0] in _LOGGERS_OF_URLS:
-            logging.getLogger(name).addFilter(_is_allowed)
-    token = _may_log.set(False)
-    try:
-        yield
-    finally:
-        _may_log.reset(token)
-
-
-def _is_allowed(record: logging.LogRecord) -> bool:
-    return _may_log.get()

@@ -1,5 +1,6 @@
 """A YAML file as plain data that remembers the line of every key."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,23 @@ KeyPath = tuple[str, ...]
 MAX_VALUES = 1_000_000  # aliases can repeat a value without end
 MAX_DEPTH = 50
 
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")  # as YAML counts lines
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass
 class Document:
     path: Path
-    data: Any = None
+    data: Any = field(default=None, repr=False)
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    _text: list[str] = field(default_factory=list, repr=False)
 
     @classmethod
     def read(cls, path: Path) -> "Document":
         document = cls(path)
         try:
-            root = yaml.compose(path.read_text(encoding="utf-8-sig"), Loader=_Loader)
+            text = path.read_text(encoding="utf-8-sig")
+            root = yaml.compose(text, Loader=_Loader)
         except FileNotFoundError:
             raise ConfigError(
                 f"There is no {path.name} in {path.parent}. "
@@ -33,12 +37,14 @@ class Document:
             ) from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
+            problem = re.sub(r" '[^']{3,}'", "", error.problem or "")  # it may quote a secret
             raise ConfigError(
-                f"{path.name}, line {line}: not valid YAML: {error.problem}. Indent with spaces, "
+                f"{path.name}, line {line}: not valid YAML: {problem}. Indent with spaces, "
                 "and put quotes around a value that has {, }, * or a colon."
             ) from None
         except (OSError, UnicodeError, yaml.YAMLError) as error:
             raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
+        document._text = _LINE_BREAK.split(text)
         document.data = document._plain(root, ()) if root else None
         return document
 
@@ -75,10 +81,22 @@ class Document:
             if not isinstance(key_node, yaml.ScalarNode):
                 text = "a value that starts with { needs quotes"
                 raise ConfigError(self.message(path, text))
+            if node.flow_style and value.value == "" and not self._has_colon(key_node):
+                # As in {token:abc}. What is taken for a key is then a value, and may be a secret.
+                self.lines[path] = key_node.start_mark.line + 1
+                text = (
+                    "inside {…}, write `key: value` with a space after the colon, and put a value "
+                    "that has a comma or starts with { in quotes."
+                )
+                raise ConfigError(self.message(path, text))
             if key in own:
                 raise ConfigError(self.message((*path, key), "given twice. Remove one."))
             own[key] = self._plain(value, (*path, key))
         return merged | own
+
+    def _has_colon(self, key: yaml.Node) -> bool:
+        end = key.end_mark
+        return self._text[end.line][end.column :].lstrip().startswith(":")
 
 
 def _scalar(node: yaml.Node) -> str | None:

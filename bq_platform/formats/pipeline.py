@@ -16,6 +16,7 @@ from bq_platform.errors import BadDataError, disk_errors
 from bq_platform.formats import footer, format_of
 from bq_platform.formats.spelling import Speller
 from bq_platform.schema.batch import Batch, Joined
+from bq_platform.schema.names import match, spellings
 
 # Real exports shrink up to a hundredfold or so. Far beyond that, a small file could fill the disk.
 MAX_EXPANSION = 250
@@ -52,7 +53,9 @@ class Reader:
             def parsed() -> Iterator[Batch]:
                 content.seek(0)
                 found: Iterator[Batch] = parser.read(content, format_, options, table)
-                return footer.without_notes(found, options.skip_footer) if is_sheet else found
+                if not is_sheet:
+                    return found
+                return footer.without_notes(map(self._with_sure_header, found), options.skip_footer)
 
             def standard() -> Iterator[Batch]:
                 return self._speller.respelled(parsed)
@@ -73,8 +76,21 @@ class Reader:
         joined: Joined | None = read(contents, format_, options, self._table)
         if joined is None or (joined.batch.lines and footer.may_have_any(joined, options)):
             return None
-        batch = self._speller.respelled_alike(joined.batch)
+        batch = self._speller.respelled_alike(self._with_sure_header(joined.batch))
         return Joined(batch, joined.counts) if batch else None
+
+    def _with_sure_header(self, batch: Batch) -> Batch:
+        """A first row that is data would name the columns, and no mask would find its own."""
+        table = self._table
+        # What `columns` says is about a transform's result.
+        is_free = batch.lines is None or self._options.header_row or table.transform
+        if is_free or not table.masked or match(spellings(table), batch.rows.column_names):
+            return batch
+        raise BadDataError(
+            f"no row has a declared column's name, such as {table.masked[0]}, so it may lack a "
+            "header, and masked values would load under other names. Add the header, give the "
+            "columns' spellings as `from`, or set the source's `header_row`."
+        )
 
 
 @cache

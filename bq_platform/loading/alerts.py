@@ -22,8 +22,9 @@ from typing import TYPE_CHECKING, Literal, Self
 
 import msgspec
 
-from bq_platform.config.alerts import Event, unlogged
+from bq_platform.config.alerts import Event
 from bq_platform.config.project import Project
+from bq_platform.config.secrets import unlogged
 from bq_platform.credentials import PRIVATE_FOLDER
 from bq_platform.errors import ConfigError, PlatformError, counted
 from bq_platform.loading.report import Step, TableReport, gist

@@ -2,9 +2,10 @@
 
 import hmac
 from base64 import b64decode, b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from bq_platform.config import types
 from bq_platform.config.table import ColumnConfig, TableOptions
-from bq_platform.config.types import Array, ColumnType, Struct
+from bq_platform.config.types import Array, ColumnType, Scalar, Struct
 from bq_platform.errors import BadDataError
 from bq_platform.schema import arrays, names
 from bq_platform.schema.arrow_types import infer, is_bytes, is_text
@@ -26,6 +27,7 @@ from bq_platform.schema.columns import (
     is_wrapper,
 )
 from bq_platform.schema.convert import Converted, Faults, blank, convert, convert_column
+from bq_platform.schema.masked_fields import refuse_masked_fields
 
 ROW_NUMBER = "_source_row"
 MAX_REJECTED_VALUE = 10_000  # characters kept of a bad value
@@ -55,6 +57,7 @@ class Conformer:
         self._table = table
         self._declared = by_name(declared_schema(table))
         self._spellings = names.spellings(table)
+        self._masked = set(table.masked)
         self._layout = lru_cache(maxsize=64)(self._lay_out)
 
     def __call__(self, batch: Batch) -> Conformed:
@@ -63,6 +66,8 @@ class Conformer:
         layout = self._layout(headers)
         if layout.absent and not batch.is_sparse:
             raise BadDataError(next(iter(layout.absent.values())))
+        unmasked = (at for name, at in layout.declared.items() if name not in self._masked)
+        refuse_masked_fields(batch.rows, chain(unmasked, layout.undeclared), self._table)
         length = batch.rows.num_rows
         schema: list[Column] = []
         converted: list[pa.Array] = []
@@ -113,7 +118,7 @@ class Conformer:
             spare = {}
         if table.columns and table.new_columns == "refuse" and spare and not absent:
             raise BadDataError(
-                f"it has columns that are not declared: {self._listed(list(spare.values()))}. "
+                f"it has columns that are not declared: {self._listed(spare.values(), headers)}. "
                 "Declare them, or set `new_columns` to add or ignore."
             )
         if len(spare) > MAX_COLUMNS:
@@ -131,7 +136,7 @@ class Conformer:
             if name.lower() not in present:
                 absent[name] = (
                     f"it lacks the column {name}, which `key` or `keep` needs. "
-                    f"It has {self._listed(headers)}. Mend the file or the option."
+                    f"It has {self._listed(headers, headers)}. Mend the file or the option."
                 )
         return _Layout(
             {name: positions[0] for name, positions in found.items()}, undeclared, absent
@@ -146,16 +151,18 @@ class Conformer:
         if not positions and not config.optional:
             source = f" (from {config.from_!r})" if config.from_ else ""
             return (
-                f"it lacks the declared column {name}{source}. It has {self._listed(headers)}. "
+                f"it lacks the declared column {name}{source}. "
+                f"It has {self._listed(headers, headers)}. "
                 "Mend the file, give the column's spelling as `from`, or set `optional: true`."
             )
         return None
 
-    def _listed(self, headers: Sequence[str]) -> str:
-        # In a file without a header these are values, which a mask may cover.
-        if self._table.masked and len(names.match(self._spellings, headers)) == 0:
+    def _listed(self, some: Collection[str], headers: Sequence[str]) -> str:
+        # In a file without a header these are values, which a mask may cover. Another column's
+        # name proves nothing, since it may come from the path.
+        if self._masked and self._masked.isdisjoint(names.match(self._spellings, headers)):
             return "other names"
-        return ", ".join(map(repr, headers[:30])) + (", …" if len(headers) > 30 else "")
+        return ", ".join(map(repr, list(some)[:30])) + (", …" if len(some) > 30 else "")
 
     def _declared_column(
         self, name: str, config: ColumnConfig, source: pa.Array, batch: Batch
@@ -169,6 +176,8 @@ class Conformer:
         if batch.lines is not None and types.is_a(type_, "BYTES") and is_text(source.type):
             source, faults = _from_base64(source)
         values, misfits = convert_column(source, type_, drop_fields=policy == "ignore")
+        if config.mask and not isinstance(type_, Scalar):  # a reason may name a key of the value
+            misfits = dict.fromkeys(misfits, f"it is not of the shape {type_}. Declare it as JSON.")
         faults |= misfits
         if config.required:
             missing = pc.is_null(source if isinstance(type_, Array) else values)

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import accumulate
 from typing import Any, Self
 
 from bq_platform.config.cursor import CursorConfig
 from bq_platform.config.table import TableOptions
 from bq_platform.errors import ConfigError, ReadError
+from bq_platform.schema.names import fold, masked_spellings
 from bq_platform.sources.stream import Period, State
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -95,12 +97,12 @@ class Cursor:
     def __init__(self, options: CursorConfig, table: TableOptions, state: State) -> None:
         self._options = options
         self._zone = table.zone
-        for name in table.masked:
-            if options.field.lower() in (name.lower(), (table.columns[name].from_ or "").lower()):
-                raise ConfigError(
-                    f"the cursor's field {options.field} is masked, but its value must be kept in "
-                    "the ledger. Choose another field, or remove the mask."
-                )
+        # As a column would find it, or any object that it is part of.
+        if masked_spellings(table) & set(map(fold, accumulate(options.field.split(".")))):
+            raise ConfigError(
+                f"the cursor's field {options.field} is masked, but its value must be kept in "
+                "the ledger. Choose another field, or remove the mask."
+            )
         self._unit: str | None = state.get("unit")  # `iso`, `number` or a key of _MICROS_IN
         self._committed = Mark.load(state.get("cursor"))
         self._highest = Mark.load(state.get("highest")) or self._committed

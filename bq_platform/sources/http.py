@@ -31,9 +31,10 @@ from requests.adapters import HTTPAdapter
 from urllib3 import HTTPConnectionPool, Timeout
 from urllib3.exceptions import HTTPError as TransportError
 
+from bq_platform.config.secrets import Secrets, keys_in_path, likely_secrets
 from bq_platform.errors import ConfigError, ReadError, counted
+from bq_platform.sources.http_logs import secrets_in_use
 from bq_platform.sources.pacing import Pacer
-from bq_platform.sources.secrets import Secrets, likely_secrets, secrets_in_use
 
 PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
 FIRST_PAUSE_SECONDS = 0.5
@@ -51,12 +52,23 @@ Params = Mapping[str, Any]  # a list repeats its name, and None leaves it out
 
 @dataclass(frozen=True)
 class Reply:
-    place: str  # the address, fit for a message
     status: int
-    url: str = field(repr=False)  # in full, to resolve links against
     headers: Mapping[str, str] = field(repr=False)
     body: bytes = field(repr=False)
-    _secrets: Secrets = field(repr=False)
+    _call: "_Call" = field(repr=False)
+
+    @property
+    def url(self) -> str:
+        """In full, to resolve links against."""
+        return self._call.url
+
+    @property
+    def place(self) -> str:
+        """The address, fit for a message."""
+        return self._call.place
+
+    def hidden(self, text: str) -> str:
+        return self._call.secrets.hide(text)
 
     def json(self) -> Any:
         """Numbers with a fraction or an exponent are `Decimal`, so that no digit is lost."""
@@ -75,8 +87,11 @@ class Reply:
 
     def excerpt(self, text: object = None) -> str:
         """The body, or some text from it, fit for a message."""
+        # A refusal is about the request. Any other reply may be records, whole or broken.
+        if self._call.has_masked_values and not 400 <= self.status < 500:
+            return "its text is not shown, since the table has masks."
         whole = self.body.decode(errors="replace") if text is None else str(text)
-        shown = " ".join(self._secrets.hide(whole).split())  # hidden first: a cut may split one
+        shown = " ".join(self.hidden(whole).split())  # hidden first: a cut may split one
         return repr(shown[:_MAX_SHOWN]) + ("…" if len(shown) > _MAX_SHOWN else ".")
 
     @property
@@ -111,6 +126,7 @@ class _Call:
     headers: Mapping[str, str]
     body: bytes | None
     secrets: Secrets
+    has_masked_values: bool  # in its reply
 
     @property
     def place(self) -> str:
@@ -130,7 +146,7 @@ class HttpClient:
 
     `headers`, `params`, and the query and userinfo of `url` are the credentials: they go with
     each request to the origin of `url`, and to no other. `secrets` names any that are elsewhere,
-    or that are short and under an innocent name.
+    or that are short and under an innocent name. `masked` says that replies hold masked values.
     """
 
     def __init__(
@@ -140,6 +156,7 @@ class HttpClient:
         headers: Mapping[str, str] | None = None,
         params: Params | None = None,
         secrets: Iterable[str] = (),
+        masked: bool = False,
         pacer: Pacer | None = None,
         retry_rule: RetryRule | None = None,
         attempts: int = 6,
@@ -147,9 +164,8 @@ class HttpClient:
         max_wait_seconds: float = 120,
         max_bytes: int = 128 << 20,
     ) -> None:
+        check_address(url)
         self._origin = _origin(url)
-        if self._origin is None:
-            raise ConfigError("`url` is not a web address. Write one like https://example.com/v1.")
         parts = urlsplit(url)
         self._url = _without_userinfo(url).partition("#")[0].partition("?")[0]
         self._params = [*parse_qsl(parts.query, keep_blank_values=True), *_pairs(params)]
@@ -160,6 +176,8 @@ class HttpClient:
             self._headers = {"Authorization": f"Basic {basic}"} | self._headers
         named = likely_secrets([*self._params, *self._headers.items(), ("user", login[0])])
         self._secrets = Secrets([*secrets, login[1] or login[0], *named])
+        self._hidden = Secrets([*self._secrets.values, *keys_in_path(parts.path)])
+        self._masked = masked
         self._pacer = pacer
         self._retry_rule = retry_rule
         self._attempts = attempts
@@ -215,21 +233,22 @@ class HttpClient:
         except ValueError:
             url = ""
         if _origin(url) is None:
-            place = self._secrets.hide(self._url)
+            place = self._hidden.hide(self._url)
             raise HttpError(f"{place} leads to a link that is not a web address. Check `url`.")
         return _without_userinfo(url)
 
     def _call(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> _Call:
         query = parse_qsl(urlsplit(url).query, keep_blank_values=True)
-        secrets = Secrets([*self._secrets.values, *likely_secrets([*query, *headers.items()])])
+        secrets = Secrets([*self._hidden.values, *likely_secrets([*query, *headers.items()])])
         if _origin(url) == self._origin:
             given = {name for name, _ in query}
             url = _with_params(url, [pair for pair in self._params if pair[0] not in given])
-            return _Call(method, url, {**self._headers, **headers}, body, secrets)
+            return _Call(method, url, {**self._headers, **headers}, body, secrets, self._masked)
         # A server that links elsewhere often copies the query, key and all.
         parts = urlsplit(url)
         kept = [pair for pair in parts.query.split("&") if not self._secrets.are_in(pair)]
-        call = _Call(method, parts._replace(query="&".join(kept)).geturl(), {}, None, secrets)
+        url = parts._replace(query="&".join(kept)).geturl()
+        call = _Call(method, url, {}, None, secrets, self._masked)
         if body is not None or self._secrets.are_in(parts.path):
             raise HttpError(
                 f"{call.place} is not at the address in `url`, and the request's body or path may "
@@ -313,8 +332,7 @@ class HttpClient:
                         f"{call.place} sent over {counted(self._max_bytes, 'byte')} in one reply. "
                         "Check `url`, or ask for smaller pages."
                     )
-        place, status = call.place, response.status
-        return Reply(place, status, call.url, response.headers, bytes(body), call.secrets)
+        return Reply(response.status, response.headers, bytes(body), call)
 
     def _find_route(self, root: str) -> tuple[HTTPConnectionPool, bool]:
         """The connections to an origin, and whether they lead to a proxy that reads addresses."""
@@ -327,6 +345,14 @@ class HttpClient:
         return pool, self._adapter.request_url(request, proxies) != "/"
 
 
+def check_address(url: str) -> None:
+    if _origin(url) is None:
+        raise ConfigError(
+            "`url` is not a web address. Write one like https://example.com/v1, and percent-encode "
+            "any password in it."
+        )
+
+
 def _setback(call: _Call, error: Exception) -> _Setback:
     """Raises if trying again cannot help."""
     if isinstance(error, ValueError):  # its text quotes the header or the address
@@ -337,7 +363,9 @@ def _setback(call: _Call, error: Exception) -> _Setback:
     cause: BaseException = error
     while deeper := cause.__cause__ or cause.__context__:
         cause = deeper
-    reason = call.secrets.hide(getattr(cause, "strerror", None) or str(cause))[:_MAX_SHOWN]
+    # A reply that is not HTTP is quoted in the error.
+    words = type(cause).__name__ if call.has_masked_values else str(cause)
+    reason = call.secrets.hide(getattr(cause, "strerror", None) or words)[:_MAX_SHOWN]
     if "CERTIFICATE_VERIFY_FAILED" in reason:
         raise HttpError(
             f"{call.place} has a certificate that cannot be trusted: {reason}. "

@@ -23,6 +23,7 @@ from googleapiclient.errors import HttpError
 from googleapiclient.http import build_http
 from httplib2 import HttpLib2Error  # type: ignore[import-untyped]
 
+from bq_platform.config.secrets import Secrets
 from bq_platform.sources.files.store import IN_MEMORY_BYTES
 
 if TYPE_CHECKING:
@@ -281,7 +282,8 @@ class Client:
         try:
             yield AuthorizedHttp(self._credentials, http) if self._credentials else http
         except HttpError as error:
-            raise _refusal(error.resp.status, error.content) from None
+            token = getattr(self._credentials, "token", None) or ""
+            raise _refusal(error.resp.status, error.content, token) from None
         except (HttpLib2Error, HTTPException, OSError):
             http.close()
             # Their texts may quote the request, with its token.
@@ -335,11 +337,12 @@ class _Refusal(msgspec.Struct):
     errors: list[_Cause] = []
 
 
-def _refusal(status: int, body: bytes) -> DriveError:
+def _refusal(status: int, body: bytes, token: str) -> DriveError:
     try:
         refusal = msgspec.json.decode(body, type=dict[str, _Refusal])["error"]
     except (msgspec.DecodeError, KeyError):
         refusal = _Refusal()
-    text = " ".join(refusal.message.split())[:400].rstrip(".")
+    text = Secrets([token]).hide(refusal.message)  # a proxy may quote the request
+    text = " ".join(text.split())[:400].rstrip(".")
     reason = refusal.errors[0].reason if refusal.errors else ""
     return DriveError(f"HTTP {status}: {text}" if text else f"HTTP {status}", status, reason)

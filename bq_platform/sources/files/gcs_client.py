@@ -25,6 +25,7 @@ import msgspec
 from gcsfs.core import GCSFileSystem
 from yarl import URL
 
+from bq_platform.config.secrets import Secrets, likely_secrets
 from bq_platform.sources.files.store import IN_MEMORY_BYTES
 
 if TYPE_CHECKING:
@@ -176,7 +177,7 @@ class Client:
                 address, headers=headers, timeout=_TIMEOUT, auto_decompress=not raw
             ) as response:
                 if response.status not in (200, 206):
-                    raise _refusal(response.status, await response.read())
+                    raise _refusal(response.status, await response.read(), headers)
                 yield response
         except aiohttp.ClientConnectorError as error:
             raise StorageError(f"{error.host} cannot be reached") from None
@@ -227,10 +228,12 @@ def _close(session: aiohttp.ClientSession, loop: asyncio.AbstractEventLoop) -> N
         asyncio.run_coroutine_threadsafe(session.close(), loop)
 
 
-def _refusal(status: int, body: bytes) -> StorageError:
+def _refusal(status: int, body: bytes, sent: dict[str, str]) -> StorageError:
     try:
         text = str(msgspec.json.decode(body)["error"]["message"])
     except (ValueError, LookupError, TypeError):
         text = body.decode(errors="replace") if body.isascii() and b"<" not in body else ""
+    token = (header for header in sent.items() if header[0].lower() == "authorization")
+    text = Secrets(likely_secrets(token)).hide(text)  # a proxy may quote the request
     text = " ".join(text.split())[:400].rstrip(".")
     return StorageError(f"HTTP {status}: {text}" if text else f"HTTP {status}", status)

@@ -49,12 +49,10 @@ class LocalStore(Store):
             items = list(listing)
         for item in items:
             path = prefix + item.name
-            if not path.isascii():
-                path = os.fsencode(path).decode(errors="backslashreplace")
             if not item.is_dir():
                 if item.is_file() or item.is_symlink():
                     yield from _listed(item, path)
-            elif pattern.may_hold_matches(path):
+            elif pattern.may_hold_matches(_as_text(path)):
                 seen = links
                 if item.is_symlink():
                     seen = (*links, os.path.realpath(folder))
@@ -89,7 +87,14 @@ def _listed(item: os.DirEntry[str], path: str) -> Iterator[Listed]:
         if not item.is_symlink():
             return  # deleted a moment ago
         status = item.stat(follow_symlinks=False)  # a broken link is a fault, not a deletion
-    yield Listed(path, item.path, status.st_size, status.st_mtime_ns // 1000, _stamp(status))
+    text = _as_text(path)
+    id_ = "" if text == path else f"/{os.fsencode(path).hex()}"  # another may be named just so
+    yield Listed(text, item.path, status.st_size, status.st_mtime_ns // 1000, _stamp(status), id_)
+
+
+def _as_text(path: str) -> str:
+    """With escapes for the bytes that are not UTF-8."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _stamp(status: os.stat_result) -> str:

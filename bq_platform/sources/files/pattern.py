@@ -10,8 +10,8 @@ from bq_platform.errors import BadDataError
 
 DATE_PART = "date"
 EVERYTHING = "**/*"
-_EXTENSION = re.compile(r"(\.\w+)+$")
-_TOKEN = re.compile(r"(\*+|\{\w+\})")
+_EXTENSION = re.compile(r"(\.\w+)+\Z")
+_TOKEN = re.compile(r"(\*+|\{[A-Za-z_]\w*\})", re.ASCII)
 # Day-first and month-first names match too, to be refused by name instead of passed over.
 _DATE = r"\d{4}[-_./]\d\d?[-_./]\d\d?|\d{8}|\d\d?[-_.]\d\d?[-_.]\d{4}"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -94,7 +94,7 @@ def _compile(segments: list[str], tail: str = "") -> re.Pattern[str]:
     for position, segment in enumerate(segments, 1):
         is_last = position == len(segments)
         if segment == "**":
-            regex += ".*" if is_last else "(?:[^/]+/)*"
+            regex += ".*" if is_last else "(?:[^/]*/)*"  # an object's name may have //
             continue
         extension = _EXTENSION.search(segment) if is_last else None
         for token in _TOKEN.split(segment[: extension.start()] if extension else segment):

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, cast
 
 import fsspec
 
+from bq_platform.config.secrets import Secrets, secrets_in_url, unlogged
 from bq_platform.errors import ConfigError, PlatformError, ReadError, UnsettledError
 from bq_platform.sources.files.pattern import Pattern
 from bq_platform.sources.files.store import IN_MEMORY_BYTES, Listed, MissingFolderError, Store
@@ -20,14 +21,17 @@ _VERSION_KEYS = ("size", "generation", "ETag", "etag", "CRC", *_TIME_KEYS)
 
 class FsspecStore(Store):
     def __init__(self, url: str, **options: object) -> None:
+        # A file system's errors quote the address, and its names for files may be addresses too.
+        self._hide = Secrets(secrets_in_url(url)).hide
         try:
             self._files, base = fsspec.url_to_fs(
                 url, use_listings_cache=False, skip_instance_cache=True, **options
             )
         except (ImportError, ValueError) as error:
-            raise ConfigError(f"the source's `url` cannot be used: {error}") from None
-        except OSError as error:
-            raise PlatformError(f"the source's `url` cannot be reached: {error}") from None
+            raise ConfigError(self._hide(f"the source's `url` cannot be used: {error}")) from None
+        except Exception as error:  # each file system has its own
+            problem = f"the source's `url` cannot be reached: {error}"
+            raise PlatformError(self._hide(problem)) from None
         self._base = base.rstrip("/")
 
     def list(self, pattern: Pattern) -> Iterator[Listed]:
@@ -46,27 +50,29 @@ class FsspecStore(Store):
     def _children(self, folder: str) -> Any:
         # Not `find` or `walk`, which pass over a folder that fails to list.
         try:
-            return self._files.ls(folder, detail=True)
+            with unlogged():
+                return self._files.ls(folder, detail=True)
         except Exception as error:
             if isinstance(error, FileNotFoundError) and folder == self._base:
                 message = f"the folder {folder} does not exist. Mend the source's `url`."
-                raise MissingFolderError(message) from None
-            raise PlatformError(
-                f"{folder} cannot be listed ({error}), so nothing was changed. Try again."
-            ) from None
+                raise MissingFolderError(self._hide(message)) from None
+            problem = self._hide(f"{folder} cannot be listed ({error})")
+            raise PlatformError(f"{problem}, so nothing was changed. Try again.") from None
 
     @contextmanager
     def open(self, file: Listed) -> Iterator[BinaryIO]:
         with SpooledTemporaryFile(IN_MEMORY_BYTES) as copy:
             try:
-                before = _stamp(self._files.info(file.address))
-                with self._files.open(file.address, "rb") as stream:
-                    shutil.copyfileobj(stream, copy, 1 << 20)
-                settled = _stamp(self._files.info(file.address)) == before
+                with unlogged():
+                    before = _stamp(self._files.info(file.address))
+                    with self._files.open(file.address, "rb") as stream:
+                        shutil.copyfileobj(stream, copy, 1 << 20)
+                    settled = _stamp(self._files.info(file.address)) == before
             except FileNotFoundError:
                 settled = False
             except Exception as error:
-                raise ReadError(f"it cannot be fetched: {error}. Try again.") from None
+                problem = self._hide(str(error))
+                raise ReadError(f"it cannot be fetched: {problem}. Try again.") from None
             if not settled or (file.size and copy.tell() != file.size):
                 raise UnsettledError("it changed while it was being read. Sync again.")
             copy.seek(0)

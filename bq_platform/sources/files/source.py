@@ -1,5 +1,6 @@
 """Files in any store, as a source."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -7,7 +8,6 @@ from dataclasses import replace
 from datetime import date, datetime, tzinfo
 from functools import cache
 from io import BytesIO
-from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from bq_platform.config.project import Project
@@ -323,7 +323,7 @@ def _open_store(options: FilesConfig, project: Project) -> tuple[Store, str]:
     from bq_platform.sources.files.local import LocalStore
 
     base, pattern = split_url(url)
-    folder = project.root / Path(base).expanduser()
-    if (folder / pattern).is_dir():
+    folder = project.root / os.path.expanduser(base)  # which leaves a folder named ~old alone
+    if os.path.isdir(folder / pattern):
         return LocalStore(folder / pattern), EVERYTHING
     return LocalStore(folder), pattern

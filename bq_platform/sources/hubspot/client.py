@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from bq_platform.config.rate_limit import RateLimit
 from bq_platform.errors import ReadError
@@ -42,7 +42,9 @@ _PACERS: dict[tuple[str, str, str | None], _AdjustablePacer] = {}
 
 
 class Client:
-    def __init__(self, url: str, token: str, rate_limit: str | None, search_limit: str) -> None:
+    def __init__(
+        self, url: str, token: str, rate_limit: str | None, search_limit: str, masked: bool = False
+    ) -> None:
         account = sha256(f"{url} {token}".encode()).hexdigest()
 
         def pacer(purpose: str, limit: str | None) -> _AdjustablePacer:
@@ -55,6 +57,7 @@ class Client:
             HttpClient(
                 url.rstrip("/") + "/",
                 headers={"Authorization": f"Bearer {token}"},
+                masked=masked,
                 pacer=own,
                 retry_rule=self._judge,
             )
@@ -138,7 +141,8 @@ def _results(reply: Reply) -> Json:
     body = reply.json()
     if isinstance(body, dict) and reply.status == 207:
         body.setdefault("results", [])
-    if not isinstance(body, dict) or not isinstance(body.get("results"), list):
+    results = body.get("results") if isinstance(body, dict) else None
+    if not (isinstance(results, list) and all(isinstance(each, dict) for each in results)):
         raise HttpError(f"{reply.place} gave no results: {reply.excerpt()} Check `base_url`.")
     for error in body.get("errors") or ():
         means_none = str(error.get("subCategory")).endswith("NO_ASSOCIATIONS_FOUND")
@@ -147,4 +151,4 @@ def _results(reply: Reply) -> Json:
                 f"{reply.place} failed in part: {reply.excerpt(error.get('message'))} "
                 "Sync again later."
             )
-    return body
+    return cast(Json, body)

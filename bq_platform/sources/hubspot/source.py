@@ -74,7 +74,8 @@ class HubSpotStream(Stream):
 
     def _client(self) -> Client:
         options = self._options
-        return Client(options.base_url, self._token, options.rate_limit, options.search_rate_limit)
+        limits = options.rate_limit, options.search_rate_limit
+        return Client(options.base_url, self._token, *limits, masked=bool(self._table.masked))
 
     def _key_of(self, id_: str) -> Key:
         return (int(id_),) if self._has_numeric_ids and id_.isdecimal() else (id_,)

@@ -39,7 +39,7 @@ class Document:
         self.records: list[Record] = found
 
     def error(self, text: str) -> ReadError:
-        return ReadError(f"{self.reply.place} {text}")
+        return ReadError(f"{self.reply.place} {self.reply.hidden(text)}")
 
     def get(self, place: str, absent: Any = None) -> Any:
         """At a dotted path, or `header:Name`."""

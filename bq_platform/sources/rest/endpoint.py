@@ -1,7 +1,7 @@
 """The requests that a source's options describe, and which parts of them are secret."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -11,9 +11,10 @@ from bq_platform.config.base import VARIABLE
 from bq_platform.config.project import Project
 from bq_platform.config.rate_limit import RateLimit
 from bq_platform.config.rest import RestConfig
+from bq_platform.config.secrets import HIDDEN, SECRET_LENGTH, keys_in_path, likely_secrets
 from bq_platform.errors import ConfigError
 from bq_platform.sources.cursor import at_path
-from bq_platform.sources.http import HttpClient
+from bq_platform.sources.http import HttpClient, check_address
 from bq_platform.sources.pacing import Pacer
 from bq_platform.sources.rest.document import Document
 
@@ -21,29 +22,24 @@ _CREDENTIAL = re.compile(
     "api.?key|^key$|secret|^auth$|authoriz|passw|^sig$|signature|credential|(access|auth|api).?token",
     re.IGNORECASE,
 )
-_SECRET_LENGTH = 8
 
 
 class Endpoint:
     def __init__(self, options: RestConfig, project: Project) -> None:
         self._options = options
         self._headers = {name: value.get_secret_value() for name, value in options.headers.items()}
-        try:
-            self._parts = urlsplit(options.url)
-        except ValueError:
-            raise ConfigError("`url` is not a web address. Mend it.") from None
+        check_address(options.url)
+        self._parts = urlsplit(options.url)
         self._query = dict(parse_qsl(self._parts.query, keep_blank_values=True)) | options.params
         self._base = f"{self._parts.scheme}://{self._parts.netloc.rpartition('@')[2]}"
         self._settings = [*_leaves(self._query), *_leaves(options.body)]
         texts = [self._parts.path, *self._headers.values(), *(v for _, v in self._settings)]
         self._variables = {v for v in _variables(project) if any(v in text for text in texts)}
-        self._secrets = {value for value in self._variables if len(value) >= _SECRET_LENGTH}
+        self._secrets = {value for value in self._variables if len(value) >= SECRET_LENGTH}
         self._secrets |= {value for name, value in self._settings if _CREDENTIAL.search(name)}
         self._secrets -= {""}
-        path = self._parts.path
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            path = path.replace(secret, "***")
-        self.label = self._base + path
+        self._path = _hiding(self._secrets, self._parts.path)
+        self.label = self._base + _hiding(keys_in_path(self._path), self._path)
         limit = options.rate_limit
         self._pacer = Pacer(RateLimit.parse(limit)) if limit else None
 
@@ -54,14 +50,15 @@ class Endpoint:
             for name, value in self._settings
             if not _CREDENTIAL.search(name) and not ("token" in name and value in self._variables)
         ]
-        return [self.label, self._options.method, sorted(settings)]
+        return [self._base + self._path, self._options.method, sorted(settings)]
 
-    def connect(self) -> HttpClient:
+    def connect(self, masked: bool) -> HttpClient:
         return HttpClient(
             self._options.url,
             headers={"Accept": "application/json"} | self._headers,
             params=self._options.params,
-            secrets=self._secrets,
+            secrets=[*self._secrets, *likely_secrets(_leaves(self._options.body))],
+            masked=masked,
             pacer=self._pacer,
         )
 
@@ -92,9 +89,16 @@ class Endpoint:
         kept = parts._replace(query=urlencode(pairs))
         short = f"?{kept.query}" if is_own else kept.geturl()
         tokens = [value.split()[-1] for value in self._headers.values() if value.strip()]
-        secrets = [*self._secrets, *(token for token in tokens if len(token) >= _SECRET_LENGTH)]
+        secrets = [*self._secrets, *(token for token in tokens if len(token) >= SECRET_LENGTH)]
+        secrets += keys_in_path(self._path)
         has_secret = any(secret in unquote(short) for secret in secrets) or "@" in parts.netloc
         return None if has_secret or any(_CREDENTIAL.search(name) for name, _ in pairs) else short
+
+
+def _hiding(secrets: Iterable[str], path: str) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        path = path.replace(secret, HIDDEN)
+    return path
 
 
 def _put(body: Any, path: str, value: Any) -> None:
@@ -129,7 +133,8 @@ def _variables(project: Project) -> set[str]:
     values = set()
     for table in project.declared.values():
         if isinstance(source := table.source, RestConfig):
-            for match in VARIABLE.finditer(str([source.url, source.params, source.body])):
+            headers = [value.get_secret_value() for value in source.headers.values()]
+            for match in VARIABLE.finditer(str([source.url, headers, source.params, source.body])):
                 with suppress(ConfigError):  # another table's
                     values.add(project.expanded(match[0]))
     return values

@@ -13,8 +13,10 @@ from typing import Any
 
 from bq_platform.config.project import Project
 from bq_platform.config.rest import RestConfig
+from bq_platform.config.secrets import Secrets
 from bq_platform.config.table import TableOptions
-from bq_platform.sources.cursor import Cursor
+from bq_platform.schema import names
+from bq_platform.sources.cursor import Cursor, at_path
 from bq_platform.sources.http import HttpClient, HttpError, Reply
 from bq_platform.sources.rest.endpoint import Endpoint
 from bq_platform.sources.rest.paging import Pager, Step
@@ -42,13 +44,13 @@ class RestStream(Stream):
         paginate = self._options.paginate
         if not (paginate and paginate.total):
             return None
-        with self._endpoint.connect() as client:
+        with self._connect() as client:
             pager = self._pager(client, None)
             total = pager.fetch(pager.first).count(paginate.total)
         return None if total is None else Census(total)
 
     def pages(self, read: Read) -> Generator[Page, None, None]:
-        with self._endpoint.connect() as client:
+        with self._connect() as client:
             if read.period:
                 yield from self._backfill(client, read.period)
                 return
@@ -60,6 +62,9 @@ class RestStream(Stream):
                 except _StalePositionError:
                     pass
             yield from self._read(client, {n: v for n, v in state.items() if n != "paging"})
+
+    def _connect(self) -> HttpClient:
+        return self._endpoint.connect(masked=bool(self._table.masked))
 
     def _cursor(self, state: State) -> Cursor | None:
         return Cursor(self._options.cursor, self._table, state) if self._options.cursor else None
@@ -103,11 +108,23 @@ class RestStream(Stream):
             following = self._endpoint.storable(str(following))
         if following is None or not self._table.key or self._table.write == "replace":
             return None  # a snapshot is read whole or not at all
+        if paginate and not paginate.is_counted and self._has_masked_value(following, step):
+            return None
         paging = {"id": self._paging_id, "next": following, "shifted": shifts.seen}
         if cursor and paginate and paginate.is_counted:
             keys = shifts.fingerprint(step.records)
             paging |= {"last": step.position, "keys": keys, "total": shifts.total}
         return {**(cursor.midway() if cursor else {}), "paging": paging}
+
+    def _has_masked_value(self, position: object, step: Step) -> bool:
+        """An API may page by its last record's key, which the ledger would then keep."""
+        if not (self._table.masked and step.records):
+            return False
+        last, wanted = step.records[-1], names.spellings(self._table)
+        masked = names.masked_spellings(self._table)
+        values = [value for field, value in last.items() if names.fold(field) in masked]
+        values += [at_path(last, wanted[name][0]) for name in self._table.masked]
+        return Secrets(str(value) for value in values if value is not None).are_in(str(position))
 
     def _backfill(self, client: HttpClient, period: Period) -> Iterator[Page]:
         cursor, since = self._cursor({}), None
