@@ -38,6 +38,7 @@ def sync_table(
     """Fills in `report` as it commits, so that it stays true even if this raises."""
     try:
         _sync_until_won(job, options, report, progress)
+        job.warehouse.tidy(job.name)
     finally:
         report.jobs, report.bytes_billed = astuple(job.warehouse.usage)
 

@@ -139,6 +139,9 @@ class Warehouse(ABC):
         """Around many short calls, with nothing slow between them."""
         return nullcontext()
 
+    def tidy(self, name: TableName) -> None:  # noqa: B027
+        """Remove what killed runs left of commits that can no longer land. Costs nothing."""
+
     @abstractmethod
     def stored(self, name: TableName) -> Stored:
         """The ledger, and which of the table's objects exist. Writes nothing and costs nothing."""

@@ -8,6 +8,7 @@ import pytest
 from dagster_gcp import BigQueryResource
 
 from bq_platform import WarehouseIOManager
+from bq_platform.config.names import TableName
 from bq_platform.warehouse.bigquery import api, transaction
 from bq_platform_tests.loading.test_exactly_once import killed_sync
 from bq_platform_tests.loading.test_types import EVERY_TYPE, check_round_trip
@@ -86,11 +87,33 @@ def test_tables_are_laid_out_described_and_made_in_the_target_s_location(remote,
     assert tables(client) == ["_bqp_ledger_t", "t", "t_raw"]
 
 
-def test_a_killed_run_leaves_only_an_expiring_staging_table(remote, client):
+def test_a_killed_run_s_tables_go_once_they_can_no_longer_commit(remote, client):
     remote.declare().write("a.csv", "v\n1\n")
-    assert killed_sync(remote, f"{HERE}.api:Api.load", "after", 1)
-    (staging,) = tables(client)
+    assert killed_sync(remote, f"{HERE}.api:Api.query", "before", 1)
+    left = _, staging = tables(client)
     assert client.get_table(f"ds.{staging}").expires is not None
+    remote.warehouse.tidy(TableName("ds", "t"))
+    assert tables(client) == left  # for all that anyone knows, their run is still at work
+    remote.load()
+    assert tables(client) == ["_bqp_ledger_t", "t"]
+
+
+@pytest.mark.parametrize("by", ["sync", "sensor"])
+def test_a_staging_table_left_after_its_commit_goes_without_a_job(
+    remote, bigquery, client, monkeypatch, by
+):
+    remote.declare().write("a.csv", "v\n1\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(api.Api, "delete_table", lambda *_: None)
+        remote.load()
+    assert len(tables(client)) == 3
+    bigquery.jobs.clear()
+    if by == "sync":
+        remote.load()
+    else:
+        with dg.instance_for_test() as instance:
+            Ticker(remote, instance).tick()
+    assert (tables(client), bigquery.jobs) == (["_bqp_ledger_t", "t"], [])
 
 
 @pytest.mark.parametrize("format_", ["avro", "json", "csv"])
@@ -182,7 +205,7 @@ def test_a_job_that_fails_in_passing_is_sent_again_under_a_new_id(remote, monkey
     [
         (f"{HERE}.api:Api.create_table", "after", 2),
         (f"{HERE}.warehouse:BigQueryWarehouse.finish", "before", 1),
-        (f"{HERE}.warehouse:BigQueryWarehouse._remove_leftovers", "before", 1),
+        (f"{HERE}.warehouse:BigQueryWarehouse.finish", "after", 1),
     ],
     ids=str,
 )
@@ -194,9 +217,10 @@ def test_a_kill_around_a_table_swap_loses_not_even_rows_whose_file_is_gone(remot
     remote.change(columns={"k": "INT64"}, key="k")
     assert killed_sync(remote, *stage)
     assert remote.values("k") in (["01"], [2, 1])
+    remote.warehouse.tidy(TableName("ds", "t"))  # as a sensor does, even before it is settled
     remote.load()
     assert (remote.values("k"), remote.verify()) == ([2, 1], [])
-    assert [t for t in tables(client) if "staging" not in t] == ["_bqp_ledger_t", "t", "t_raw"]
+    assert tables(client) == ["_bqp_ledger_t", "t", "t_raw"]
 
 
 def test_a_kill_after_a_table_was_dropped_by_hand_still_reloads_it(remote):

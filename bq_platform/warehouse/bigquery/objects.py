@@ -4,8 +4,10 @@ BigQuery's DDL cannot join a transaction. So the ledger commits first and says w
 be; labels on them say what they are; and whoever finds a difference settles it.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from uuid import uuid4
 
 from google.cloud import bigquery
 
@@ -64,6 +66,23 @@ def labels(name: TableName, made: str = "") -> dict[str, str]:
 
 def is_ours(own_labels: Mapping[str, str], name: TableName) -> bool:
     return own_labels.get(_OWNER) == digest(str(name))
+
+
+def attempt_id(version: int) -> str:
+    """Names the tables of one attempt to commit this version of a ledger."""
+    return f"{version}_{uuid4().hex[:8]}"
+
+
+def attempted_version(name: TableName, table: TableName) -> int | None:
+    """The version that `table` was made to commit, if it is a staging or replacement table."""
+    match = re.search(r"(\d+)_[0-9a-f]{8}", table.table)
+    if match and table in (staging_table(name, match[0]), next_table(name, match[0])):
+        return int(match[1])
+    return None
+
+
+def staging_table(name: TableName, attempt: str) -> TableName:
+    return name.bookkeeping(f"staging_{attempt}")
 
 
 def next_table(name: TableName, storage: str) -> TableName:

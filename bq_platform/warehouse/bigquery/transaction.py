@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import date
 from itertools import pairwise
 from tempfile import TemporaryFile
-from uuid import uuid4
 
 import msgspec
 from google.cloud import bigquery
@@ -39,14 +38,15 @@ class Transaction:
         self.commit = commit
         self.replaces_table = not self._prepare_in_place()
         storage = self._before.storage if self._before else ""
+        self._attempt = objects.attempt_id(commit.before.ledger.version + 1)
         if self.replaces_table:
-            storage = f"{commit.before.ledger.version + 1}_{uuid4().hex[:8]}"
+            storage = self._attempt
         self.commit = replace(commit, head=msgspec.structs.replace(commit.head, storage=storage))
         self.next_table = objects.next_table(self._name, storage)
 
     def run(self) -> None:
         api = self._api
-        staging = self._name.bookkeeping(f"staging_{uuid4().hex[:8]}")
+        staging = objects.staging_table(self._name, self._attempt)
         upload = Upload(self.commit, self._format)
         try:
             with disk_errors(), TemporaryFile(prefix="bqp-upload-") as file:
@@ -64,7 +64,7 @@ class Transaction:
                 api.create_table(self.next_table, self._next_resource())
             api.query(";\n".join(self._script(upload, self._sql.table(staging))), self._name)
         finally:
-            with suppress(PlatformError):  # it expires anyway
+            with suppress(PlatformError):  # a later sync removes it
                 api.delete_table(staging)
 
     def _prepare_in_place(self) -> bool:

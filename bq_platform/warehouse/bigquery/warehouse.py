@@ -133,16 +133,20 @@ class BigQueryWarehouse(Warehouse):
                 failures += self._api.sent_last_job
                 if failures > _MAX_SETTLING_FAILURES:
                     raise PlatformError(f"{name} keeps changing back. Check what else alters it.")
-                self._remove_leftovers(name, version)
         return found.stored()
 
-    def _remove_leftovers(self, name: TableName, version: int) -> None:
-        """Replacement tables that killed runs made, for versions that can no longer commit."""
-        pattern = re.escape(objects.next_table(name, "@").table).replace("@", r"(\d+)_[0-9a-f]{8}")
-        with suppress(PlatformError):
-            for table in self._api.tables(name.dataset):
-                if (match := re.fullmatch(pattern, table.table)) and int(match[1]) <= version:
-                    self._api.delete_table(table)
+    def tidy(self, name: TableName) -> None:
+        with suppress(PlatformError):  # they do no harm, and the next sync tries again
+            left = {
+                table: version
+                for table in self._api.tables(name.dataset)
+                if (version := objects.attempted_version(name, table))
+            }
+            # Until a commit is settled, its replacement table is the one that has the rows.
+            if left and not (stored := self.stored(name)).unfinished:
+                for table, version in left.items():
+                    if version <= stored.ledger.version:
+                        self._api.delete_table(table)
 
     def _look(self, name: TableName) -> Objects:
         """The ledger and the objects as they were at one moment. Runs no job."""
