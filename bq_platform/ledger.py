@@ -61,7 +61,7 @@ class Layout(msgspec.Struct, frozen=True, omit_defaults=True):
 class Input(msgspec.Struct, frozen=True, omit_defaults=True):
     """The state of a table that a SQL table reads."""
 
-    shape: str  # differs if anything may have changed, on any day
+    shape: str  # differs if anything may have changed, on any day; empty until it is loaded
     version: int = 0  # of the last commit that changed rows
 
 

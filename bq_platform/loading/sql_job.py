@@ -54,6 +54,7 @@ class SqlJob:
     definition: "Definition"
     warehouse: Warehouse
     upstream: Mapping["Reference", Upstream]
+    is_announced: bool = True  # a Dagster run reports its builds; if not, its sensor does
 
     @property
     def settings(self) -> str:
@@ -163,6 +164,7 @@ class SqlJob:
             created_at=before.created_at if before else now,
             loaded_at=now,
             changes=(before or Head(FORMAT_VERSION)).with_change(version, days or ALL_DAYS),
+            unannounced=self._unannounced(before, (first, last), version),
         )
         build = Build(
             due.stored,
@@ -176,6 +178,14 @@ class SqlJob:
         rows = self.warehouse.build(build)
         what = f"{first} to {last}" if incremental else self.table.materialize
         report.steps.append(Step("build", what, last, rows))
+
+    def _unannounced(self, before: Head | None, built: Span, version: int) -> dict[date, int]:
+        earlier, (first, last) = before.unannounced if before else {}, built
+        if self.is_announced:
+            return earlier
+        if not self.definition.is_incremental:
+            return {last: version}
+        return earlier | {first + timedelta(n): version for n in range((last - first).days + 1)}
 
     def _checked_layout(self, columns: Schema) -> Layout:
         known, layout = by_name(columns), self._layout

@@ -124,7 +124,7 @@ class _Run:
     def _build(self, name: TableName, watch: Watch, upstream: list[TableReport]) -> None:
         with self.turn:
             job, report = self.deployment.sql_job(name), watch.report
-        report.written_to, watch.in_digest = str(job.name), False
+        report.written_to, watch.in_digest, job.is_announced = str(job.name), False, False
         days = Window(self.first or date.min, self.last or date.max)
         if not self.dry_run:
             job.sync(report, None if days == Window() else days, self.options.reload)

@@ -13,6 +13,7 @@ from bq_platform.ledger import digest
 from bq_platform.orchestration import partitions
 from bq_platform.orchestration.metadata import asset_key
 from bq_platform.orchestration.partitions import TABLE_TAG
+from bq_platform.warehouse.base import Stored
 
 FIRST_RETRY_SECONDS = 5
 LONGEST_RETRY_SECONDS = 900
@@ -38,6 +39,13 @@ class Cursor(msgspec.Struct, omit_defaults=True):
 
     def text(self) -> str:
         return msgspec.json.encode(self).decode()
+
+    def changed_outside(self, stored: Stored) -> set[date]:
+        """The days that changed, since this was last asked, without a run to report them."""
+        version = stored.ledger.version
+        seen, self.announced = self.announced if self.announced <= version else 0, version
+        changed = stored.head.unannounced.items() if stored.head else ()
+        return {day for day, at in changed if at > seen}
 
     def has_requested(self, work: object) -> bool:
         return digest(work) == self.requested

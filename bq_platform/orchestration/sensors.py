@@ -10,11 +10,13 @@ import dagster as dg
 from bq_platform.config import cadence
 from bq_platform.config.names import TableName
 from bq_platform.config.table import DeclaredTable
+from bq_platform.errors import ConfigError
 from bq_platform.loading.alerts import Watch
 from bq_platform.loading.job import Job, Options, Survey
 from bq_platform.loading.report import Hold
 from bq_platform.loading.sql_job import SqlJob
 from bq_platform.orchestration import partitions
+from bq_platform.orchestration.abandoned import fail_abandoned_runs
 from bq_platform.orchestration.assets import NO_DAYS, identifier
 from bq_platform.orchestration.io_manager import RESOURCE_KEY, WarehouseIOManager
 from bq_platform.orchestration.metadata import asset_key
@@ -43,6 +45,7 @@ def table_sensor(name: TableName, table: DeclaredTable, is_sql: bool) -> dg.Sens
         required_resource_keys={RESOURCE_KEY},
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
+        fail_abandoned_runs(context)
         cursor = Cursor.read(context.cursor)
         if cron and cursor.looked_at and not cursor.requested:
             due = cadence.next_time(cron, datetime.fromtimestamp(cursor.looked_at, UTC), table.zone)
@@ -56,7 +59,14 @@ def table_sensor(name: TableName, table: DeclaredTable, is_sql: bool) -> dg.Sens
             watch.is_look = True
             if is_sql:
                 return _sql_tick(deployment.sql_job(name), requests, cursor)
-            return _Tick(deployment.job(name), requests, cursor).result(watch)
+            job = deployment.job(name)
+            if bool(job.table.key) != bool(table.key):
+                # A run would get the asset of the former name, and succeed without loading.
+                raise ConfigError(
+                    "adding or removing `key` has changed the table's assets, so nothing loads "
+                    "until you choose Reload definitions in Dagster, or start it again."
+                )
+            return _Tick(job, requests, cursor).result(watch)
 
     return sensor
 
@@ -65,6 +75,8 @@ def _sql_tick(job: SqlJob, requests: Requests, cursor: Cursor) -> dg.SensorResul
     if requests.upstream_is_busy():
         return dg.SensorResult(skip_reason="Waiting for a run upstream, which may build it too.")
     due = job.due()
+    if unloaded := [table for table, state in due.inputs.items() if not state.shape]:
+        return dg.SensorResult(skip_reason=f"Waiting for {unloaded[0]} to be loaded.")
     if not due.reason:
         cursor.requested, cursor.attempts = "", 0
     pause = (
@@ -74,7 +86,16 @@ def _sql_tick(job: SqlJob, requests: Requests, cursor: Cursor) -> dg.SensorResul
     )
     today = job.table.partition(date.max)
     runs = [] if pause or not due.reason else [requests.one(*(due.days or (today, today)))]
-    return dg.SensorResult(runs, None if runs else pause or "Nothing has changed.", cursor.text())
+    days = sorted({job.table.partition(day) for day in cursor.changed_outside(due.stored)})
+    note = "Built outside Dagster's runs, as by `bqp sync`."
+    events = [
+        dg.AssetMaterialization(
+            requests.key, note, partition=str(day) if job.definition.is_incremental else None
+        )
+        for day in days
+    ]
+    reason = None if runs else pause or "Nothing has changed."
+    return dg.SensorResult(runs, reason, cursor.text(), asset_events=events)
 
 
 class _Tick:
@@ -88,6 +109,9 @@ class _Tick:
         cursor = self._cursor
         cursor.looked_at = time.time()
         survey = self._survey_in_time()
+        if survey and survey.stored.ledger.version != cursor.announced:
+            # A run that was killed just after its commit is followed by no other.
+            self._job.warehouse.tidy(self._job.name)
         events: list[dg.AssetMaterialization] = []
         if survey is None or self._job.is_stream:
             watch.window = NO_DAYS  # nothing was learned: a run reads whatever is new
@@ -147,12 +171,7 @@ class _Tick:
         return set() if pause else days, pause
 
     def _loaded_outside(self, survey: Survey) -> set[date]:
-        """The partitions that changed, since the last tick, without a run to report them."""
-        head, version = survey.stored.head, survey.stored.ledger.version
-        seen = self._cursor.announced if self._cursor.announced <= version else 0
-        self._cursor.announced = version
-        changed = head.unannounced.items() if head else ()
-        return {self._job.table.partition(day) for day, at in changed if at > seen}
+        return set(map(self._job.table.partition, self._cursor.changed_outside(survey.stored)))
 
     def _materializations(self, survey: Survey, days: set[date]) -> list[dg.AssetMaterialization]:
         if not days:

@@ -1,12 +1,19 @@
+import subprocess
+import sys
 import time
+from datetime import date, timedelta
 
 import dagster as dg
 import pandas as pd
 import pytest
+from dagster._core.events import EngineEventData
+from dagster._core.test_utils import create_run_for_test
 
-from bq_platform.orchestration import requests, sensors
-from bq_platform.orchestration.partitions import RANGE_END_TAG, RANGE_START_TAG, daily
+from bq_platform import build_definitions
+from bq_platform.orchestration import abandoned, requests, sensors
+from bq_platform.orchestration.partitions import RANGE_END_TAG, RANGE_START_TAG, TABLE_TAG, daily
 from bq_platform.sources.files.local import LocalStore
+from bq_platform_tests.loading.test_sql_tables import BY_DAY, TOTAL, with_numbers
 from bq_platform_tests.rig.dagster import Ticker
 
 URL = "data/{date}/*.csv"
@@ -77,6 +84,56 @@ def test_a_load_by_the_command_line_is_shown_once(local, instance):
     shown = [(event.asset_key.path[1], event.partition) for event in data.asset_events]
     assert (data.run_requests, shown) == ([], [("t_raw", "2024-03-01"), ("t", None)])
     assert ticker.tick().asset_events == []
+
+
+def test_so_is_a_build_by_the_command_line_and_not_one_by_a_run(local, instance):
+    with_numbers(local).declare_sql("ds.total", TOTAL).declare_sql("ds.daily", BY_DAY)
+    loads, *builds = (Ticker(local, instance, sensor=number) for number in range(3))
+
+    def shown():
+        events = [event for ticker in builds for event in ticker.tick().asset_events]
+        return [(event.asset_key.path[1], event.partition) for event in events]
+
+    local.change("ds.daily", start=str(date.today() - timedelta(2)))
+    assert builds[0].tick().skip_message == "Waiting for ds.t to be loaded."
+    loads.run()
+    for ticker in builds:
+        ticker.run()
+    assert shown() == []
+    day = str(date.today() - timedelta(1))
+    local.write(f"{day}.csv", f"day,n\n{day},2\n")
+    local.sync()
+    assert shown() == [("total", None), ("daily", day)]
+    assert shown() == []
+
+
+def test_a_run_whose_process_is_gone_fails_and_its_work_is_requested_again(local, instance):
+    local.declare(URL).write("2024-03-01/a.csv", "k\n1\n")
+    status, tags = dg.DagsterRunStatus.STARTED, {TABLE_TAG: "ds.t"}
+    run = create_run_for_test(instance, status=status, tags=tags)
+    ticker = Ticker(local, instance)
+    with subprocess.Popen([sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE) as own:
+        instance.report_engine_event("Started", run, EngineEventData.in_process(own.pid))
+        assert "Waiting for the runs" in ticker.tick().skip_message
+        own.kill()
+    assert len(ticker.tick().run_requests) == 1
+    assert instance.all_logs(run.run_id)[-1].message == abandoned.MESSAGE
+    assert instance.get_run_by_id(run.run_id).is_failure
+
+
+def test_a_run_of_another_launcher_is_not_judged_by_this_machine_s_processes(local):
+    with dg.instance_for_test(synchronous_run_launcher=True) as instance:
+        run = create_run_for_test(instance, status=dg.DagsterRunStatus.STARTED)
+        instance.report_engine_event("Started", run, EngineEventData.in_process(2**30))
+        Ticker(local.declare(URL), instance).tick()
+        assert not instance.get_run_by_id(run.run_id).is_finished
+
+
+def test_a_new_key_asks_for_the_definitions_to_be_reloaded(local, instance):
+    loaded = build_definitions(local.declare(URL).root)
+    local.change(key="k")
+    with pytest.raises(dg.Failure, match="Reload definitions"):
+        Ticker(local, instance).tick(loaded)
 
 
 def test_a_blocked_deletion_is_reported_by_one_run(local, instance):

@@ -32,8 +32,9 @@ class Ticker:
         self.project, self.instance, self.extra = project, instance, list(extra)
         self.cursor = None
 
-    def tick(self):
-        own = build_definitions(self.project.root)
+    def tick(self, definitions=None):
+        """With `definitions`, as a daemon that loaded them earlier."""
+        own = definitions or build_definitions(self.project.root)
         self.definitions = dg.Definitions.merge(own, dg.Definitions(assets=self.extra))
         with dg.build_sensor_context(
             self.instance, self.cursor, definitions=self.definitions, resources=own.resources
@@ -58,6 +59,13 @@ class Ticker:
 @contextmanager
 def dev_server(project):
     """Yields a function that sends GraphQL to a real `bqp dev`."""
+    with serving_dev(project.root, project.root / "dev.log") as (_, graphql):
+        yield graphql
+
+
+@contextmanager
+def serving_dev(root, log, seconds=60, **options):
+    """Yields its process too."""
     port = free_port()
 
     def graphql(query, **variables):
@@ -68,11 +76,9 @@ def dev_server(project):
         with urlopen(request) as reply:
             return json.load(reply)["data"]
 
-    with serving(
-        [*BQP, "dev", "--port", str(port)], port, project.root / "dev.log", cwd=project.root
-    ):
-        wait_for(lambda: graphql("{assetNodes {id}}")["assetNodes"], 60, "the definitions")
-        yield graphql
+    with serving([*BQP, "dev", "--port", str(port)], port, log, cwd=root, **options) as process:
+        wait_for(lambda: graphql("{assetNodes {id}}")["assetNodes"], seconds, "the definitions")
+        yield process, graphql
 
 
 def runs(graphql):
