@@ -27,7 +27,8 @@ class Cluster:
         """The options that start a process on a new machine."""
         project = shutil.copytree(self.project, self.folder / name / "project")
         (temporary := self.folder / name / "tmp").mkdir()
-        own = {"BQP_DIR": project, "DAGSTER_HOME": project / "instance", "TMPDIR": temporary}
+        own = {"BQP_DIR": project, "DAGSTER_HOME": project / "instance"}
+        own |= {"TMPDIR": temporary, "LOGS_DIR": temporary / "logs"}
         return {"cwd": project, "env": os.environ | {k: str(v) for k, v in own.items()}}
 
     def log(self, name):

@@ -87,6 +87,7 @@ def cluster(tmp_path, bigquery, gcs, monkeypatch):
             "POSTGRES_PASSWORD": passwords[0],
             "REDIS_URL": url,
             "LOGS_BUCKET": gcs.name,  # with STORAGE_EMULATOR_HOST, no credentials are looked for
+            "LOGS_DIR": str(tmp_path / "logs"),
             "BQ_PROJECT": bigquery.new_project(),
             "DATA_BUCKET": gcs.name,
         }

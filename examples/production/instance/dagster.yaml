@@ -14,6 +14,7 @@ compute_logs:
   class: GCSComputeLogManager
   config:
     bucket: {env: LOGS_BUCKET}
+    local_dir: {env: LOGS_DIR}  # where a machine keeps a log until it is uploaded
     upload_interval: 10  # so that a killed run leaves a log too
 
 run_launcher:
