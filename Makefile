@@ -42,7 +42,7 @@ soak: $(VENV)/.installed-dev emulator
 
 emulator: $(EMULATOR)/.installed
 
-lint: $(VENV)/.installed-dev
+lint: $(VENV)/.installed-dev $(VENV)/.installed-production
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
