@@ -41,6 +41,7 @@ def sync_with_room(project, size, command=BQP):
         cwd=project.root,
         capture_output=True,
         text=True,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # Python would cache half a module
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
     )
     assert "Traceback" not in done.stderr, done.stderr
