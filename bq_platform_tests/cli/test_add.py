@@ -52,6 +52,13 @@ def test_an_ambiguous_column_stays_text_with_a_note(local, config):
     }
 
 
+def test_a_word_that_keeps_a_column_text_is_named_with_the_remedy(local):
+    local.write("a.csv", "qty,size\n1,1\nN/A,S\n3,2x\n4,4\n")
+    done = local.bqp("add", "data", "--table", "ds.t")
+    assert 'qty: STRING  # could be INT64, if the source said `nulls: ["N/A"]`' in done.stdout
+    assert "size: STRING\n" in done.stdout
+
+
 def test_one_add_declares_each_table_of_a_bucket(project, gcs):
     for year in (2022, 2023):
         for table in ("Sales Orders", "refunds", "tmp"):

@@ -1,5 +1,6 @@
 """Samples files, and proposes how to read them. It reads with the code that a sync uses."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bq_platform import formats
 from bq_platform.config import types
@@ -31,6 +33,7 @@ _ENCODINGS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1257", "cp932
 _TRIED = ("INT64", "NUMERIC", "FLOAT64", "DATE", "DATETIME", "TIMESTAMP", "TIME", "BOOL")
 # Codes that merely look like numbers: a leading zero or plus, or the length of an account number.
 _CODE = r"\s*(0\d[\d\s]*|\+\d[\d\s]*|\d{16,})\s*"
+_PLACEHOLDER = r"\D{1,7}"
 _ID_NAME = re.compile(r"(^|_)(id|code|kod|zip|postcode|phone|sku|ean|nip|pesel|iban)($|_)")
 
 
@@ -137,8 +140,28 @@ def _column(
                 return column
         except BadDataError as doubt:
             proposal.notes[name] = f"may be {type_}, but {doubt}"
-            break
+            return {"type": "STRING"}
+    _note_placeholders(name, samples, spelled, proposal, options)
     return {"type": "STRING"}
+
+
+def _note_placeholders(
+    name: str, samples: list[Batch], spelled: pa.Array, proposal: Proposal, options: FilesConfig
+) -> None:
+    """Says so if only a word such as N/A keeps a column text. What it means is the user's call."""
+    words = spelled.filter(text.matches(spelled, _PLACEHOLDER))
+    if not 0 < len(words) < len(spelled) / 2 or len(words := words.unique()) > 2:
+        return
+
+    def without_words(batch: Batch) -> Batch:
+        values = text.trimmed(convert(arrays.whole(batch.rows.column(0)), types.STRING).values)
+        kept = arrays.only_where(pc.invert(pc.is_in(values, words)), values)
+        return replace(batch, rows=pa.Table.from_arrays([kept], batch.rows.column_names))
+
+    type_ = _column(name, list(map(without_words, samples)), Proposal(), options)["type"]
+    if type_ != "STRING":
+        nulls = json.dumps(words.to_pylist(), ensure_ascii=False)
+        proposal.notes[name] = f"could be {type_}, if the source said `nulls: {nulls}`"
 
 
 def _unlikely_types(name: str, spelled: pa.Array, samples: list[Batch]) -> set[str]:
