@@ -1,6 +1,7 @@
 """`bqp dev`."""
 
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -37,4 +38,6 @@ def run_dev(folder: Path, target: str | None, port: int) -> None:
     print(f"Starting Dagster at http://{HOST}:{port} (Ctrl-C stops it)", flush=True)
     os.chdir(project.root)
     arguments = ["-m", "dagster", "dev", *code, "--host", HOST, "--port", str(port)]
+    # A script's `bqp dev &` inherits an ignored SIGINT, and Dagster would then ignore SIGTERM too.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execve(sys.executable, [sys.executable, *arguments], environment)
