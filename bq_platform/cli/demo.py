@@ -2,6 +2,7 @@
 
 import json
 import random
+import secrets
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import product
 from pathlib import Path
@@ -25,7 +26,7 @@ defaults: {start: FIRST_DAY, timezone: UTC}
 
 tables:
   ads.costs:
-    description: What each ad network charged. Networks restate costs, and the highest counts.
+    description: Ad costs. Of restated ones, the highest counts.
     source: {type: files, url: "data/costs/{date}/*.parquet", on_delete: remove}
     columns: {dt: DATETIME, network: STRING, currency: STRING, platform: STRING, cost: FLOAT64}
     key: [dt, network, currency, platform]
@@ -33,29 +34,31 @@ tables:
     every: 5s
 
   fx.rates:
-    description: Invented rates, in the layout of the European Central Bank's history file.
+    description: Invented daily rates, in the ECB's file layout.
     source: {type: rates, provider: ecb_file, url: data/rates.csv, base: USD}
     every: 5s
 
   ads.ad_network:
-    description: Costs in dollars, each at the newest rate on or before its own day.
+    description: Costs in dollars, each at its own day's rate.
     source: {type: sql, file: sql/ad_network.sql}
     checks:
       - {not_null: cost_usd, name: every_currency_has_a_rate}
 
   finance.payments:
-    description: Exports as a Polish spreadsheet saves them. One has a bad value, and is held.
+    description: Polish spreadsheet exports. A bad one is held.
     source: {type: files, url: "data/payments/*.csv", encoding: cp1250}
     columns:
       id: STRING
       paid_on: {type: DATE, from: Data płatności, date_format: "%d.%m.%Y"}
       amount: {type: NUMERIC, from: Kwota, required: true}
       title: {type: STRING, from: Tytuł}
+      email: {type: STRING, mask: hash}
+    mask_key: "${MASK_KEY}"  # in .env
     new_columns: refuse
     every: 5s
 
   crm.deals:
-    description: Invented deals, in the shape of HubSpot's replies and typed as they would be.
+    description: Invented deals, typed as HubSpot's would be.
     # For your own, set HUBSPOT_TOKEN and write  source: {type: hubspot, object: deals}
     source: {type: python, function: "sample_crm:deals"}
     key: id
@@ -100,12 +103,12 @@ def deals():
 '''
 _PAYMENTS = {
     "january.csv": [
-        "067872;05.01.2024;7 931,29;Usługi księgowe",
-        "067873;31.01.2024;-120,00;Zwrot",
+        "067872;05.01.2024;7 931,29;Usługi księgowe;biuro@example.com",
+        "067873;31.01.2024;-120,00;Zwrot;sklep@example.com",
     ],
     "february.csv": [
-        "067901;02.02.2024;1 200,50;Czynsz",
-        "067902;30.02.2024;89,99;Środki czystości",
+        "067901;02.02.2024;1 200,50;Czynsz;najem@example.com",
+        "067902;30.02.2024;89,99;Środki czystości;sklep@example.com",
     ],
 }
 _PLATFORM += demo_shops.TABLE
@@ -133,6 +136,7 @@ def run_demo(folder: Path) -> None:
             {
                 FILE_NAME: _FIRST_LINE + _PLATFORM.replace("FIRST_DAY", str(first_day)),
                 ".gitignore": IGNORED,
+                ".env": f"MASK_KEY={secrets.token_hex(16)}\n",
                 **demo_shops.files(),
             },
         )
@@ -188,7 +192,7 @@ def _deals(first_day: date) -> str:
 def _write_payments(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in _PAYMENTS.items():
-        lines = ["Zestawienie płatności", "", "ID;Data płatności;Kwota;Tytuł", *rows, ""]
+        lines = ["Zestawienie płatności", "", "ID;Data płatności;Kwota;Tytuł;Email", *rows, ""]
         (folder / name).write_bytes("\r\n".join(lines).encode("cp1250"))
 
 

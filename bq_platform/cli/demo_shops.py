@@ -4,7 +4,7 @@ import json
 
 TABLE = """
   firestore_export.shops:
-    description: Sample documents, converted as Firestore's are. Their access tokens are dropped.
+    description: Sample Firestore documents, less their tokens.
     source: {type: firestore, project: demo, collection: shops, sample_file: data/shops.json}
     columns:
       plan: STRING

@@ -102,6 +102,7 @@ class TableOptions(Model):
     test_table: str | None = None
     format: UploadFormat = "parquet"
     checks: tuple[CheckConfig, ...] = ()
+    preview: bool | None = None  # None: on DuckDB, and not on BigQuery
 
     @property
     def zone(self) -> tzinfo:

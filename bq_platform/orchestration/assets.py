@@ -11,6 +11,7 @@ from bq_platform.config.names import TableName
 from bq_platform.config.table import DeclaredTable
 from bq_platform.loading import checks
 from bq_platform.loading.declared_checks import meaning, run_check
+from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import Hold, TableReport
 from bq_platform.loading.table_sync import sync_table
@@ -19,6 +20,7 @@ from bq_platform.orchestration.io_manager import RESOURCE_KEY, Load, WarehouseIO
 from bq_platform.orchestration.metadata import asset_key, check_result
 from bq_platform.schema.columns import PROVENANCE, REJECTS, declared_schema
 from bq_platform.sources.base import Window
+from bq_platform.warehouse.base import Stored
 
 NO_DAYS = Window(date.max, date.min)
 
@@ -75,7 +77,7 @@ def _rows_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDe
     description = table.source.summary
     spec = asset_spec(
         own,
-        {kind, table.source.type},
+        {kind, *metadata.source_kinds(table.source)},
         description if table.key else table.description or description,
         metadata=metadata.described(own, (*declared_schema(table), *PROVENANCE)),
         partitions_def=partitions.daily(table),
@@ -87,7 +89,7 @@ def _rows_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.AssetsDe
         outs={"load": dg.AssetOut.from_spec(spec, io_manager_key=RESOURCE_KEY)},
         check_specs=[
             dg.AssetCheckSpec("row_counts", asset=key, description=checks.row_counts.__doc__),
-            dg.AssetCheckSpec("held_files", asset=key, description="No file is being kept out."),
+            dg.AssetCheckSpec("held_files", asset=key, description="Fails while a file is held."),
         ],
         backfill_policy=dg.BackfillPolicy.single_run(),
         required_resource_keys={RESOURCE_KEY},
@@ -148,14 +150,14 @@ def _dedupe_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.Assets
     )
     def dedupe(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with as_failure(name):
-            job = _shaped(context, name)
+            deployment, job, stored = _shaped(context, name)
             wanted = bool(context.selected_asset_check_keys)
             check = checks.unique_key(job.name, job.warehouse) if wanted else None
-            head = job.warehouse.stored(job.name).head
-        if context.selected_asset_keys and head:
-            described = metadata.described(name, (*head.columns, *PROVENANCE), raw)
-            count = {"dagster/row_count": check.figures["rows"]} if check and check.figures else {}
-            yield dg.MaterializeResult(asset_key=key, metadata=described | count)
+            is_made = bool(context.selected_asset_keys and stored.head)
+            found = metadata.of_dedupe(deployment, job, stored) if is_made else {}
+        if is_made:
+            count = {metadata.ROW_COUNT: check.figures["rows"]} if check and check.figures else {}
+            yield dg.MaterializeResult(asset_key=key, metadata=count | found)
         if check:
             yield check_result(key, check)
 
@@ -176,10 +178,8 @@ def _rejects_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.Asset
     )
     def rejects(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with as_failure(name):
-            job = _shaped(context, name)
-            units = job.warehouse.stored(job.name).ledger.stored
-        count = sum(unit.rejected for unit in units)
-        yield dg.MaterializeResult(asset_key=spec.key, metadata={"dagster/row_count": count})
+            found = metadata.of_rejects(*_shaped(context, name))
+        yield dg.MaterializeResult(asset_key=spec.key, metadata=found)
 
     return rejects
 
@@ -189,14 +189,17 @@ def manager_of(context: dg.AssetExecutionContext) -> WarehouseIOManager:
     return manager
 
 
-def _shaped(context: dg.AssetExecutionContext, name: TableName) -> Job:
+def _shaped(context: dg.AssetExecutionContext, name: TableName) -> tuple[Deployment, Job, Stored]:
     """A load keeps these objects current itself. This makes any that are missing or outdated."""
-    job = manager_of(context).open().job(name)
-    if job.needs_reshaping(job.warehouse.stored(job.name)):
+    deployment = manager_of(context).open()
+    job = deployment.job(name)
+    stored = job.warehouse.stored(job.name)
+    if job.needs_reshaping(stored):
         with manager_of(context).watching(name, context.log) as (_, watch):
             watch.is_look = True
             sync_table(job, Options(NO_DAYS), watch.report)
-    return job
+        stored = job.warehouse.stored(job.name)
+    return deployment, job, stored
 
 
 def freshness(table: DeclaredTable) -> dg.FreshnessPolicy | None:

@@ -18,8 +18,9 @@ from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Job, Options
 from bq_platform.loading.report import TableReport
 from bq_platform.loading.table_sync import sync_table
-from bq_platform.orchestration import metadata, partitions
+from bq_platform.orchestration import metadata, partitions, preview
 from bq_platform.sources.base import Window
+from bq_platform.warehouse.base import Stored
 
 RESOURCE_KEY = "warehouse"
 
@@ -113,6 +114,7 @@ class WarehouseIOManager(dg.ConfigurableIOManager):
                 context.log.warning(f"{name}: {fault}")
             stored = job.warehouse.stored(job.name)
         context.add_output_metadata(metadata.after_load(stored, report))
+        _add_preview(context, deployment, job, stored)
 
     def load_input(self, context: dg.InputContext) -> Any:
         from bq_platform.orchestration.user_assets import load_value
@@ -120,6 +122,24 @@ class WarehouseIOManager(dg.ConfigurableIOManager):
         name = self.table_name(context.asset_key)
         with as_failure(name):
             return load_value(context, name, self.open())
+
+
+def _add_preview(
+    context: dg.OutputContext, deployment: Deployment, job: Job, stored: Stored
+) -> None:
+    try:
+        step = context.step_context
+    except dg.DagsterInvariantViolationError:  # outside a run, as in a user's unit test
+        return
+    if columns := preview.shown_before_masking(step.instance, context.asset_key, job.table):
+        context.log.warning(
+            f"{job.name}: earlier previews show {', '.join(columns)} unmasked, and a mask cannot "
+            "reach Dagster's history. Delete that history to be rid of them; no load depends on it."
+        )
+    shown = preview.of_loaded(deployment, job, stored, job.name.rows(bool(job.dedupe)))
+    # Once, on the event that the asset's page shows, and not on each day of a long backfill.
+    keys = context.asset_partition_keys if context.has_asset_partitions else ()
+    step.add_asset_metadata(shown, context.asset_key, keys[-1] if len(keys) > 1 else None)
 
 
 def _run_load(load: Load, job: Job, watch: Watch) -> None:

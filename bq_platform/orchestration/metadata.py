@@ -1,30 +1,58 @@
 """How tables describe themselves in Dagster's UI."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
 
 from bq_platform.config.names import TableName
+from bq_platform.config.sources import FilesConfig, SourceConfig
+from bq_platform.config.targets import BigQueryTarget
+from bq_platform.errors import BadDataError
+from bq_platform.formats import format_of
 from bq_platform.loading.checks import Check
+from bq_platform.loading.deployment import Deployment
+from bq_platform.loading.job import Job
 from bq_platform.loading.report import TableReport
-from bq_platform.schema.columns import PROVENANCE, Schema
+from bq_platform.orchestration import preview
+from bq_platform.schema.columns import PROVENANCE, Column, Schema
 from bq_platform.warehouse.base import Stored
 
+ROW_COUNT = "dagster/row_count"
 _MAX_LISTED = 20
+_MAX_ROWS_UNDER_A_VIEW = 100_000  # DuckDB ranks as many in well under a tenth of a second
+# Names that Dagster has icons for.
+_STORE_KINDS = {"gs": "gcs", "gcs": "gcs", "drive": "googledrive", "s3": "s3"}
+_FORMAT_KINDS = {
+    "parquet": "parquet",
+    "xlsx": "excel",
+    **dict.fromkeys(("csv", "tsv", "txt"), "csv"),
+    **dict.fromkeys(("json", "jsonl"), "json"),
+}
 
 
 def asset_key(name: TableName) -> dg.AssetKey:
     return dg.AssetKey([name.dataset, name.table])
 
 
+def source_kinds(source: SourceConfig) -> set[str]:
+    if not isinstance(source, FilesConfig):
+        return {source.type}
+    try:
+        format_ = _FORMAT_KINDS.get(format_of(source.url, source))
+    except BadDataError:  # the URL has no extension
+        format_ = None
+    return set(filter(None, [_STORE_KINDS.get(source.url.partition("://")[0]), format_])) or {
+        "file"
+    }
+
+
 def described(name: TableName, columns: Schema, copy_of: TableName | None = None) -> dict[str, Any]:
     """The table's name and schema; and its lineage, if its columns are those of another table."""
     metadata: dict[str, Any] = {
         "dagster/table_name": str(name),
-        "dagster/column_schema": dg.TableSchema(
-            [dg.TableColumn(c.name, c.type_name, c.description or None) for c in columns]
-        ),
+        "dagster/column_schema": dg.TableSchema(list(map(_column, columns))),
     }
     if copy_of:
         metadata["dagster/column_lineage"] = dg.TableColumnLineage(
@@ -33,11 +61,39 @@ def described(name: TableName, columns: Schema, copy_of: TableName | None = None
     return metadata
 
 
-def after_load(stored: Stored, report: TableReport) -> dict[str, Any]:
+def _column(column: Column) -> dg.TableColumn:
+    tags = {"mask": "hash"} if column.hashed else {}
+    return dg.TableColumn(column.name, column.type_name, column.description or None, tags=tags)
+
+
+def of_rows(stored: Stored) -> dict[str, Any]:
     assert stored.head
     name = stored.name.shown(bool(stored.head.dedupe))
-    return described(name, (*stored.head.columns, *PROVENANCE)) | {
-        "dagster/row_count": sum(unit.rows for unit in stored.ledger.stored),
+    count = sum(unit.rows for unit in stored.ledger.stored)
+    return described(name, (*stored.head.columns, *PROVENANCE)) | {ROW_COUNT: count}
+
+
+def of_dedupe(deployment: Deployment, job: Job, stored: Stored) -> dict[str, Any]:
+    """With the row count and a preview, where those come cheap."""
+    assert stored.head
+    name, columns = job.name, stored.head.columns
+    metadata = described(name, (*columns, *PROVENANCE), name.rows(keyed=True))
+    is_small = sum(unit.rows for unit in stored.ledger.stored) <= _MAX_ROWS_UNDER_A_VIEW
+    is_local = not isinstance(deployment.target, BigQueryTarget)
+    if stored.objects.get(name) == "table" or (is_small and is_local):
+        metadata[ROW_COUNT] = job.warehouse.peek(name, columns, 0)[1]
+        return metadata | preview.of_loaded(deployment, job, stored, name)
+    return metadata | preview.unread_view(deployment, job.table)
+
+
+def of_rejects(deployment: Deployment, job: Job, stored: Stored) -> dict[str, Any]:
+    count = sum(unit.rejected for unit in stored.ledger.stored)
+    shown = preview.of_loaded(deployment, job, stored, job.name.rejects) if count else {}
+    return {ROW_COUNT: count} | shown
+
+
+def after_load(stored: Stored, report: TableReport) -> dict[str, Any]:
+    return of_rows(stored) | {
         "rows_added": report.rows_added,
         "rows_removed": report.rows_removed,
         "rows_rejected": report.rows_rejected,
@@ -62,9 +118,21 @@ def check_result(key: dg.AssetKey, check: Check) -> dg.AssetCheckResult:
 
 
 def listed(messages: Sequence[str]) -> str:
-    """As a code block: descriptions are Markdown, and file names and values are not."""
-    if not messages:
-        return ""
-    lines = "\n".join(messages[:_MAX_LISTED]).splitlines()
+    """As code spans: descriptions are Markdown, and file names and values are not.
+
+    An indented block would not do, since the UI strips the indentation.
+    """
+    lines = (" ".join(message.splitlines()) for message in messages[:_MAX_LISTED])
+    spans = [f"{_fence(line)} {line} {_fence(line)}" for line in lines]
     more = len(messages) - _MAX_LISTED
-    return "\n".join(f"    {line}" for line in lines + [f"… and {more:,} more"] * (more > 0))
+    return "\n\n".join(spans + [f"… and {more:,} more"] * (more > 0))
+
+
+def sql_block(sql: str) -> dg.MetadataValue[str]:
+    fence = f"``{_fence(sql)}"
+    return dg.MetadataValue.md(f"{fence}sql\n{sql}\n{fence}")
+
+
+def _fence(text: str) -> str:
+    """More backticks than the text has in a row."""
+    return max(re.findall("`*", text), key=len) + "`"

@@ -9,7 +9,7 @@ import dagster as dg
 from bq_platform.config.names import PROVENANCE_NAMES, TableName
 from bq_platform.config.project import Project
 from bq_platform.loading.graph import Graph
-from bq_platform.orchestration import metadata, partitions
+from bq_platform.orchestration import metadata, partitions, preview
 from bq_platform.orchestration.assets import asset_spec, freshness, identifier, manager_of
 from bq_platform.orchestration.io_manager import RESOURCE_KEY
 from bq_platform.schema.columns import declared_schema
@@ -40,7 +40,7 @@ def sql_asset(project: Project, graph: Graph, name: TableName, kind: str) -> dg.
                 [dg.TableColumn(column, "?") for column in deps]
             ),
             "dagster/column_lineage": dg.TableColumnLineage(deps),
-            "sql": dg.MetadataValue.md(metadata.listed([definition.script.text])),
+            "sql": metadata.sql_block(definition.script.text),
         },
         partitions_def=partitions.daily(table) if definition.is_incremental else None,
         freshness_policy=freshness(table),
@@ -63,9 +63,13 @@ def sql_asset(project: Project, graph: Graph, name: TableName, kind: str) -> dg.
             job, report = deployment.sql_job(name), watch.report
             job.sync(report, window, force=is_asked)
             head = job.warehouse.stored(job.name).head
-        described = metadata.described(job.name, head.columns) if head else {}
-        if report.steps and report.steps[-1].rows is not None:
-            described["dagster/row_count"] = report.steps[-1].rows
+            described = metadata.described(job.name, head.columns) if head else {}
+            if head and table.materialize == "table":
+                described[metadata.ROW_COUNT] = job.warehouse.peek(job.name, head.columns, 0)[1]
+        if head:
+            last = context.partition_keys[-1] if definition.is_incremental else None
+            shown = preview.of_built(deployment, name, job, head.columns)
+            context.add_asset_metadata(shown, partition_key=last)
         described["built"] = report.steps[-1].source if report.steps else "nothing: it was current"
         yield dg.MaterializeResult(asset_key=spec.key, metadata=described | metadata.costs(report))
 

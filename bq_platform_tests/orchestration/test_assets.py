@@ -22,6 +22,7 @@ def test_every_table_and_view_is_an_asset(local):
     dg.Definitions.validate_loadable(definitions)
     graph = definitions.resolve_asset_graph()
     assert graph.get(RAW).child_keys == {VIEW, REJECTS}
+    assert (graph.get(RAW).kinds, graph.get(VIEW).kinds) == ({"duckdb", "file"}, {"duckdb", "view"})
     assert graph.get(RAW).backfill_policy == dg.BackfillPolicy.single_run()
     view = graph.get(VIEW)
     assert view.metadata["dagster/column_schema"].columns[0].type == "INT64"

@@ -1,0 +1,250 @@
+"""The demo under `bqp dev`, used through Dagster's UI in headless Chromium.
+
+Screenshots go to the folder in BQP_SCREENSHOTS, if it is set.
+"""
+
+import json
+import os
+import re
+import shutil
+import time
+from contextlib import contextmanager
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from bq_platform_tests.rig.processes import free_port, serving, wait_for
+from bq_platform_tests.rig.sandbox import BQP, Sandbox
+
+try:
+    from playwright.sync_api import expect, sync_playwright
+except ImportError:
+    sync_playwright = None
+
+HOST = "127.0.0.1"
+PATIENCE_SECONDS = 180
+FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+    f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}",  # for what is not a page's request
+]
+MARKUP = "**x** <b>y</b> ![z](/injected.png) `"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not (chromium and sync_playwright):
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("install Chromium (on Debian, the package chromium), and run `make test-browser`")
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture(scope="module")
+def demo(browser, tmp_path_factory):
+    project = Sandbox(tmp_path_factory.mktemp("demo"))
+    config = project.root / "platform.yaml"
+    config.unlink()
+    assert project.bqp("demo", ".").returncode == 0
+    # Or the two API tables would start a run every minute, and blur the timings.
+    config.write_text(config.read_text("utf-8").replace("every: 1m", "every: 1h"), "utf-8")
+    project.first_day = date.fromisoformat(min(os.listdir(project.data / "costs")))
+    return project
+
+
+@pytest.fixture(scope="module")
+def context(browser, demo):
+    port, blocked = free_port(), set()
+    context = browser.new_context(
+        base_url=f"http://{HOST}:{port}",
+        viewport={"width": 1600, "height": 1200},
+        service_workers="block",
+    )
+    context.set_default_timeout(PATIENCE_SECONDS * 1000)
+
+    def block(route):
+        blocked.add(urlsplit(route.request.url).hostname)
+        route.abort()
+
+    # A pattern, since a function would stall every request while a test waits on the warehouse.
+    context.route(re.compile(f"^(?!http://{re.escape(HOST)}:)"), block)
+    start = time.monotonic()
+    with serving([*BQP, "dev", "--port", str(port)], port, demo.root / "dev.log", cwd=demo.root):
+        print(f"\nbqp dev listens: {time.monotonic() - start:.1f} s")
+        yield context
+        context.close()
+    print(f"\nrequests blocked, to: {', '.join(sorted(blocked)) or 'none'}")
+
+
+@pytest.fixture
+def page(context, request):
+    page = context.new_page()
+    # Dagster greets a new instance with a sign-up form.
+    page.add_locator_handler(page.get_by_role("button", name="Skip"), lambda skip: skip.click())
+    yield page
+    screenshot(page, f"end_of_{request.node.name}")  # which shows where a failure got to
+    page.close()
+
+
+def screenshot(page, name, clip=None):
+    if folder := os.environ.get("BQP_SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", clip=clip, animations="disabled")
+
+
+def around(elements, margin):
+    boxes = [element.bounding_box() for element in elements]
+    area = {}
+    for start, size in (("x", "width"), ("y", "height")):
+        area[start] = min(box[start] for box in boxes) - margin
+        area[size] = max(box[start] + box[size] for box in boxes) + margin - area[start]
+    return area
+
+
+@contextmanager
+def timed(what):
+    start = time.monotonic()
+    yield
+    print(f"\n{what}: {time.monotonic() - start:.1f} s")
+
+
+def write_cost(demo, day, network):
+    row = {"network": [network], "currency": ["USD"], "platform": ["tv"], "cost": [8.0]}
+    demo.write(f"costs/{day}/{network}.parquet", row | {"dt": [datetime(*day.timetuple()[:3])]})
+
+
+def write_payment(demo, name, amount, title):
+    text = f"ID;Data płatności;Kwota;Tytuł;Email\r\n1;01.03.2024;{amount};{title};a@example.com\r\n"
+    demo.write(f"payments/{name}", text.encode("cp1250"))
+
+
+def days_loaded(demo, network):
+    found = demo.query(f"SELECT _source_date FROM ads.costs_raw WHERE network = '{network}'")
+    return sorted(day for (day,) in found)
+
+
+def open_sensor(page, name):
+    page.goto("/automation")
+    page.get_by_role("link", name=name).click()
+    expect(page).to_have_url(re.compile(f"/sensors/{name}"))
+
+
+def test_the_graph_has_each_table_in_its_group_with_its_kinds(page):
+    page.set_viewport_size({"width": 2400, "height": 1000})
+    # What the graph's settings would store for these choices.
+    for setting, value in {
+        "asset-node-facets": ["description", "checks", "status", "kind-tag"],
+        "asset-graph-direction": "vertical",
+    }.items():
+        page.add_init_script(f"localStorage.setItem('{setting}', '{json.dumps(value)}')")
+    page.goto("/asset-groups")
+    for group in ("ads", "fx", "finance", "crm", "firestore_export"):
+        expect(page.locator("svg").get_by_text(group, exact=True)).to_be_visible()
+    page.keyboard.press("Alt+e")  # expands the groups
+    expect(page).to_have_url(re.compile("expanded"))
+    graph = page.locator("[class*=assetNodeContainer]")
+    with timed("the graph is drawn"):
+        page.reload()  # which fits it to the window
+        expect(graph).to_have_count(10)
+    expect(graph.filter(has_text="ad_network")).to_contain_text("Costs in dollars")
+    for table, kinds in {
+        "costs_raw": ["duckdb", "parquet"],
+        "ad_network": ["duckdb", "sql", "table"],
+        "payments": ["duckdb", "csv"],
+    }.items():
+        for kind in kinds:
+            icon = graph.filter(has_text=table).get_by_role("img", name=kind, exact=True)
+            expect(icon).to_be_visible()
+    expect(graph.filter(has_text="Loading")).to_have_count(0)
+    screenshot(page, "graph", around(graph.all(), margin=66))  # docs/images/graph.png
+
+
+def test_materializing_a_table_builds_it_and_plots_its_rows(page, demo):
+    count = "SELECT COUNT(*) FROM ads.ad_network"
+    [(rows,)] = demo.query(count)
+    demo.query("DELETE FROM ads.ad_network WHERE TRUE")  # which no sensor notices
+    page.goto("/assets/ads/ad_network")
+    expect(page.get_by_text("Costs in dollars").first).to_be_visible()
+    expect(page.get_by_role("row", name=re.compile("^cost_usd .*FLOAT64"))).to_be_visible()
+    assert demo.query(count) == [(0,)]
+    with timed("from Materialize to the rows"):
+        page.get_by_role("button", name="Materialize").first.click()
+        wait_for(lambda: demo.query(count) == [(rows,)], PATIENCE_SECONDS, "the rows")
+    expect(page.get_by_text(f"{rows:,}", exact=True)).to_be_visible()
+    screenshot(page, "sql_table")
+    page.get_by_role("button", name="Plots").click()
+    expect(page.get_by_text("dagster/row_count")).to_be_visible()
+    page.locator("canvas").last.scroll_into_view_if_needed()
+    screenshot(page, "plots")
+
+
+def test_a_backfill_loads_its_days_in_one_run_and_the_sensor_the_rest(page, demo):
+    days = [demo.first_day + timedelta(days=offset) for offset in range(4)]
+    open_sensor(page, "ads__costs_sensor")
+    switch = page.locator("label").filter(has=page.get_by_role("checkbox")).first
+    expect(switch).to_be_checked()
+    switch.click()
+    expect(switch).not_to_be_checked()
+    for day in days:
+        write_cost(demo, day, "late")
+
+    page.goto("/assets/ads/costs_raw")
+    page.get_by_role("button", name="Materialize").first.click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_role("textbox").first.fill(f"[{days[0]}...{days[2]}]")
+    page.keyboard.press("Enter")
+    screenshot(page, "backfill_dialog")
+    with timed("from Launch backfill to the rows"):
+        dialog.get_by_role("button", name="Launch backfill").click()
+        wait_for(lambda: days_loaded(demo, "late"), PATIENCE_SECONDS, "the backfill")
+    assert days_loaded(demo, "late") == days[:3]
+    page.goto("/runs?view=backfills")
+    page.locator("a[href^='/runs/b/']").first.click()
+    expect(page.get_by_text("100% completed")).to_be_visible()
+    screenshot(page, "backfill")
+    page.get_by_role("tab", name="Runs").click()
+    expect(page.get_by_role("link", name="View", exact=True)).to_have_count(1)
+
+    open_sensor(page, "ads__costs_sensor")
+    with timed("from starting the sensor to the report"):
+        switch.click()
+        report = "SELECT COUNT(*) FROM ads.ad_network WHERE network = 'late'"
+        wait_for(lambda: demo.query(report) == [(4,)], PATIENCE_SECONDS, "the sensor's run")
+    assert days_loaded(demo, "late") == days
+    screenshot(page, "sensor")
+    page.get_by_role("button", name="Runs", exact=True).click()
+    page.get_by_role("link", name="View", exact=True).first.click()
+    expect(page.get_by_text("Success", exact=True).first).to_be_visible()
+    expect(page.get_by_text("Launched by ads__costs_sensor")).to_be_visible()
+    expect(page.get_by_text("ads__ad_network").first).to_be_visible()
+    screenshot(page, "sensor_run")
+
+
+def test_a_failed_check_tells_the_place_and_shows_the_value_as_text(page, demo):
+    page.goto("/assets/finance/payments?view=checks&checkDetail=held_files")
+    expect(page.get_by_text("february.csv is held: line 5, column paid_on").first).to_be_visible()
+    assert demo.values("id", "finance.payments") == ["067872", "067873"]
+    screenshot(page, "failed_check")
+    write_payment(demo, "marked_up.csv", MARKUP, "")
+    expect(page.get_by_text(MARKUP).first).to_be_visible()
+    expect(page.locator("img[src*=injected]")).to_have_count(0)
+
+
+def test_the_preview_masks_what_is_masked_and_shows_text_as_text(page, demo):
+    write_payment(demo, "march.csv", "5,00", MARKUP)
+    page.goto("/assets/finance/payments")
+    preview = page.get_by_role("table").filter(has_text="Usługi księgowe").last
+    expect(preview.get_by_role("cell", name=MARKUP)).to_be_visible()
+    row = preview.get_by_role("row").filter(has_text="067872")
+    expect(row.get_by_role("cell")).to_have_text(
+        ["067872", "2024-01-05", "7931.29", "Usługi księgowe", "(masked)"]
+    )
+    hashes = demo.values("email", "finance.payments")
+    assert [len(value) for value in hashes] == [64] * 3
+    assert not any(text in page.content() for text in ("@example.com", *(h[:16] for h in hashes)))
+    expect(page.locator("img[src*=injected]")).to_have_count(0)
+    preview.scroll_into_view_if_needed()
+    screenshot(page, "preview")
