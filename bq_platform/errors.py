@@ -36,6 +36,10 @@ def disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if "No usable temporary directory" in str(error):
+            raise PlatformError(
+                "no temporary folder has room for rows. Free some space, or set TMPDIR."
+            ) from None
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO):
             raise
         from tempfile import gettempdir

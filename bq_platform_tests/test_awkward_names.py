@@ -140,7 +140,7 @@ def test_a_name_that_is_not_utf_8(local):
 
 
 HEADERS = [f"{name} {chr(97 + at)}{at}" for at, name in enumerate(NAMES[:26])]
-HEADERS += ["'", "select", "rowid", "k", "t", "_source", "_PARTITIONTIME", "1st", "a.b"]
+HEADERS += ["'", "select", "rowid", "r", "k", "t", "_source", "_PARTITIONTIME", "1st", "a.b"]
 FILES = {
     "a.csv": lambda row: as_csv(row, row.values()),
     "a.jsonl": lambda row: json.dumps(row),
@@ -153,7 +153,7 @@ def test_columns(project, bqp):
     row = {header: f"in {header}" for header in HEADERS}
     for name, write in FILES.items():
         project.write(name, write(row))
-    project.declare(key=["select", "k", "rowid"], materialize="table").load()
+    project.declare(key=["select", "r", "rowid"], materialize="table").load()
     columns = project.stored().head.columns
     assert [column.origin or column.name for column in columns][: len(row)] == [
         header.strip() for header in HEADERS
@@ -239,6 +239,15 @@ def test_the_project_s_own_folder(tmp_path, bqp, name):
         assert [run.success for run in Ticker(project, instance).run()] == [True]
     assert project.rows("n", "ds.u") == [("1",), ("2",)]
     assert os.listdir(tmp_path) == [name]
+
+
+@pytest.mark.parametrize("name", ["a?b", "a\\b"])
+def test_a_folder_that_duckdb_would_misread_is_refused(tmp_path, bqp, name):
+    project = Sandbox(tmp_path / name).declare()
+    project.write("a.csv", "n\n1\n")
+    assert "Rename the folder" in bqp(project, "sync", status=2)
+    project.configure(targets={"local": {"type": "duckdb", "path": str(tmp_path / "a.duckdb")}})
+    assert project.load().rows_added == 1
 
 
 def test_dagster_shows_a_held_file_s_name_as_text(local):

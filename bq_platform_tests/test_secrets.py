@@ -320,7 +320,6 @@ def test_credentials_that_work_are_malformed_or_are_raised(witness, service, hub
         halted = api.source("link") | rest | {"method": "GET", "body": None}
         host = service.address.removeprefix("http://")
         remote = f"http://ann:{marker('files password', '')}@{host}/does-refuse/*.csv"
-        monkeypatch.setenv("REMOTE", remote)
         monkeypatch.setenv("UNENCODED", f"http://ann:{marker('unencoded')}@{host}/")
         currencyapi = {"type": "rates", "provider": "currencyapi", "url": rates.address}
         broken = f"{marker('broken token')}\n"
@@ -332,7 +331,7 @@ def test_credentials_that_work_are_malformed_or_are_raised(witness, service, hub
             "line_break": ({"source": hubspot.source(token=broken)}, "line breaks"),
             "accent": ({"source": rest | {"headers": {"A": f"ż{broken[:-1]}"}}}, "unusual"),
             "unencoded": ({"source": {"type": "rest", "url": "${UNENCODED}"}}, "percent-encode"),
-            "fsspec": ({"source": {"type": "files", "url": "${REMOTE}"}}, "cannot be listed"),
+            "fsspec": ({"source": {"type": "files", "url": remote}}, "cannot be listed"),
             "python": ({"source": {"type": "python", "function": "own:read"}}, "401 Client Error"),
             "transform": (
                 {"source": {"type": "files", "url": "data/a.csv"}, "transform": "own:clean"},
@@ -666,6 +665,34 @@ def test_masked_values_on_bigquery(remote, bigquery, capfd, monkeypatch, tmp_pat
     assert witness.bqp("sync")[0] == 1
     witness.seen["requests"] = sent
     assert set(witness.leaks()) == {("requests", "control")}
+
+
+@pytest.mark.parametrize("columns", [{}, {"owner": "JSON"}])
+def test_a_new_mask_reaches_a_field_of_a_stored_column(witness, columns):
+    project, pin = witness.project, witness.markers("field")
+    for name in ("gone", "kept"):
+        project.write(f"{name}.json", json.dumps([{"owner": {"id": 1, "pin": pin}}]))
+    project.declare(columns=columns).load()
+    project.delete("gone.json")
+    project.change(columns=columns | {"pin": {"from": "owner.pin", "mask": "drop"}})
+    project.load()
+    assert len(project.values("owner")) == 2
+    assert ("tables", "field") not in witness.leaks()
+
+
+def test_a_new_mask_leaves_nothing_in_the_file_s_free_blocks(witness):
+    project = witness.project
+    project.write("a.csv", as_csv(secret_rows(witness, "csv", is_bad=True)))
+    project.declare().load()
+    (project.root / "other.csv").write_text("a\n1\n")  # later blocks keep the file from shrinking
+    project.declare("other.csv", name="ds.other", key="a").sync()
+    assert ("DuckDB's bytes", "hashed in csv") in witness.leaks()
+    witness.seen.clear()
+    project.change(columns={"pin": {"mask": "hash"}, "card": {"mask": "drop"}}, mask_key="key")
+    project.load()
+    assert witness.leaks() == {}
+    assert (project.values("a", "ds.other"), len(project.values("n"))) == (["1"], 3)
+    assert project.sync_all() == {"ds.t": [], "ds.other": []}
 
 
 # The search itself

@@ -12,6 +12,7 @@ from bq_platform.config.names import check_column_name
 from bq_platform.config.python import PythonConfig
 from bq_platform.config.rates import RatesConfig
 from bq_platform.config.rest import RestConfig
+from bq_platform.config.secrets import Secrets, secrets_in_url
 
 URL_PART = re.compile(r"\{([^{}/]*)\}")
 FileFormat = Literal["parquet", "csv", "tsv", "txt", "json", "jsonl", "avro", "xlsx"]
@@ -63,7 +64,7 @@ class FilesConfig(SourceModel):
 
     @property
     def summary(self) -> str:
-        return f"Every row of `{self.url}`."
+        return f"Every row of `{Secrets(secrets_in_url(self.url)).hide(self.url)}`."
 
     @property
     def quota(self) -> str | None:

@@ -18,6 +18,7 @@ from bq_platform.loading.spool import Spool
 from bq_platform.schema import arrays, names, records
 from bq_platform.schema.columns import PROVENANCE, Column, Schema, by_name, common_type
 from bq_platform.schema.conform import hashed, lossless
+from bq_platform.schema.masked_fields import without_masked_fields
 from bq_platform.sources.stream import Stream
 from bq_platform.warehouse.base import Stored
 
@@ -40,6 +41,8 @@ def carry(job: Job, stored: Stored, units: Sequence[Entry], schema: Schema, into
             is_unparsed = source.type == types.JSON and UNPARSED in (source.name, source.origin)
             if is_unparsed and job.table.masked:
                 values = _without_masked(values, job.table)
+            if not destination.hashed:
+                values = without_masked_fields(source.origin or source.name, values, job.table)
             if values.null_count < len(values):
                 carried[destination.name] = _converted(values, source, destination, job.table)
                 grown[destination.name.lower()] = destination

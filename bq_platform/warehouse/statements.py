@@ -77,7 +77,7 @@ class Statements(ABC):
         assert head.dedupe
         alive = " AND r._bqp_deleted IS NOT TRUE" if head.dedupe.of_stream else ""
         columns = self.names((*head.columns, *PROVENANCE), "r.")
-        return f"SELECT {columns} FROM {rows} AS r WHERE {where} QUALIFY {self._wins(head)}{alive}"
+        return self._qualified(columns, rows, where, self._wins(head) + alive, head)
 
     def current_versions(
         self, rows: TableName, head: Head, among: Iterable[str | int] | None
@@ -88,10 +88,15 @@ class Statements(ABC):
         values = (self.string(v) if isinstance(v, str) else str(v) for v in among or ())
         where = "TRUE" if among is None else f"{key[0]} IN ({', '.join(values)})"
         newest = self._wins(replace(head, dedupe=replace(head.dedupe, by=None)))
-        return (
-            f"SELECT {', '.join(key)}, r._bqp_content, COALESCE(r._bqp_order, 0), r._bqp_deleted "
-            f"FROM {self.table(rows)} AS r WHERE {where} QUALIFY {newest}"
-        )
+        columns = f"{', '.join(key)}, r._bqp_content, COALESCE(r._bqp_order, 0), r._bqp_deleted"
+        return self._qualified(columns, self.table(rows), where, newest, head)
+
+    def _qualified(self, columns: str, rows: str, where: str, wins: str, head: Head) -> str:
+        """In QUALIFY, `r` would mean a selected column of that name. Such a table ranks apart."""
+        if "r" not in by_name(head.columns):
+            return f"SELECT {columns} FROM {rows} AS r WHERE {where} QUALIFY {wins}"
+        flagged = f"SELECT r.*, {wins} AS _bqp_wins FROM {rows} AS r WHERE {where}"
+        return f"SELECT {columns} FROM ({flagged}) AS r WHERE r._bqp_wins"
 
     def _wins(self, head: Head) -> str:
         assert head.dedupe

@@ -198,3 +198,9 @@ def test_a_damaged_avro_file_is_held(codec):
         assert "not a whole Avro file" in read_file("a.avro", content)
     if codec != "deflate":  # which has no checksum
         assert "not a whole" in read_file("a.avro", whole[:-110] + bytes(90) + whole[-20:])
+
+
+def test_avro_compressed_as_spark_writes_it_loads():
+    schema = {"type": "record", "name": "r", "fields": [{"name": "n", "type": "long"}]}
+    fastavro.writer(file := io.BytesIO(), schema, [{"n": 1}], codec="snappy")
+    assert read_file("a.avro", file.getvalue()) == [{"n": 1}]

@@ -19,11 +19,10 @@ from google.cloud.firestore_v1.services.firestore.transports import FirestoreGrp
 
 from bq_platform.config.firestore import FirestoreConfig
 from bq_platform.config.project import Project
-from bq_platform.credentials import google_credentials
+from bq_platform.credentials import FIRESTORE_SCOPE, google_credentials
 from bq_platform.errors import ConfigError, PlatformError, ReadError
 from bq_platform.sources.firestore.collection import CollectionPath
 
-SCOPE = "https://www.googleapis.com/auth/datastore"
 ATTEMPTS = 6
 FIRST_PAUSE_SECONDS = 0.5
 FIRST_PAGE, LARGEST_PAGE = 200, 5_000
@@ -172,7 +171,7 @@ class Client:
             return grpc.insecure_channel(self._emulator, _CHANNEL_OPTIONS)
         from google.auth.transport.requests import Request
 
-        credentials = google_credentials(self._project, self._config.credentials, [SCOPE])
+        credentials = google_credentials(self._project, self._config.credentials, [FIRESTORE_SCOPE])
         credentials.refresh(Request())  # inside a call, a refusal would look like an outage
         return FirestoreGrpcTransport.create_channel(
             credentials=credentials, options=_CHANNEL_OPTIONS

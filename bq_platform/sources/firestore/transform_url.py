@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 from bq_platform.errors import ReadError
 from bq_platform.sources.changelog import Change
 from bq_platform.sources.firestore.values import iso_text
-from bq_platform.sources.http import HttpClient
+from bq_platform.sources.http import HttpClient, check_address
 
 _MAX_ROWS = 300
 _MAX_CHARACTERS = 2_000_000  # a first-generation Cloud Function takes 10 MB
@@ -14,7 +15,8 @@ _MAX_CHARACTERS = 2_000_000  # a first-generation Cloud Function takes 10 MB
 
 def posted(url: str, changes: list[Change]) -> list[Change]:
     rows = []
-    with HttpClient(url) as client:
+    check_address(url)
+    with HttpClient(url, secrets=[urlsplit(url).path.strip("/")]) as client:
         for batch in _batches(changes):
             sent = [
                 {"insertId": c["event_id"], "json": c | {"timestamp": iso_text(c["timestamp"])}}

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import duckdb
 from filelock import FileLock, Timeout
 
-from bq_platform.errors import PlatformError
+from bq_platform.errors import ConfigError, PlatformError
 from bq_platform.warehouse.duckdb.dialect import CATALOG, DuckDBStatements
 
 Connection = duckdb.DuckDBPyConnection
@@ -129,6 +129,11 @@ class Door:
 
     def _open(self, group_rows: int | None, patience: float) -> Connection:
         path, enter = self._path, self._opened.enter_context
+        if "?" in str(path) or "\\" in path.as_posix():  # it would write to another folder
+            raise ConfigError(
+                f"DuckDB cannot use {path}, because of the ? or backslash in it. Rename the "
+                "folder, or set the target's `path` to a file elsewhere."
+            )
         if group_rows is None and _is_unborn(path):
             return enter(_attached(Path(":memory:"), GROUP_ROWS, patience))
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,6 +22,7 @@ from bq_platform.warehouse.duckdb.connection import (
     first_line,
 )
 from bq_platform.warehouse.duckdb.objects import SQL, Objects, catalog, listed
+from bq_platform.warehouse.duckdb.scrub import copy_afresh
 from bq_platform.warehouse.duckdb.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -59,6 +60,13 @@ class DuckDBWarehouse(Warehouse):
         return door_to(self._path).held_open()
 
     def commit(self, commit: Commit) -> Stored:
+        stored, before = self._commit_within_memory(commit), commit.before.head
+        if commit.scrub_rejects and before and before.settings != commit.head.settings:
+            with self._connect_alone(write=True) as connection:  # a mask may be new
+                copy_afresh(connection, self._path)
+        return stored
+
+    def _commit_within_memory(self, commit: Commit) -> Stored:
         try:
             # Left alone, DuckDB keeps all that it writes in memory, up to most of the machine's.
             return self._commit(commit, f"SET memory_limit = '{_commit_memory(commit)}MiB'")
