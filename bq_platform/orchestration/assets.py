@@ -145,6 +145,7 @@ def _dedupe_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.Assets
         check_specs=[
             dg.AssetCheckSpec("unique_key", asset=key, description=checks.unique_key.__doc__)
         ],
+        pool=identifier(name),
         required_resource_keys={RESOURCE_KEY},
         can_subset=True,
     )
@@ -174,7 +175,10 @@ def _rejects_asset(name: TableName, table: DeclaredTable, kind: str) -> dg.Asset
     )
 
     @dg.multi_asset(
-        name=identifier(name.rejects), specs=[spec], required_resource_keys={RESOURCE_KEY}
+        name=identifier(name.rejects),
+        specs=[spec],
+        pool=identifier(name),
+        required_resource_keys={RESOURCE_KEY},
     )
     def rejects(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with as_failure(name):

@@ -385,16 +385,13 @@ def test_a_worker_that_is_set_up_wrongly_says_so_and_stops(tmp_path, variables, 
     assert remedy in done.stderr and "Traceback" not in done.stderr
 
 
-NO_POOL_YET = pytest.mark.xfail(strict=True, reason="it may reshape its table, and has no pool")
-
-
 @pytest.mark.parametrize(
     ("written", "pool"),
     [
         ("ads.costs_raw", "ads__costs"),
-        pytest.param("ads.costs", "ads__costs", marks=NO_POOL_YET),
+        ("ads.costs", "ads__costs"),
         ("shop.refunds", "shop__refunds"),
-        pytest.param("shop.refunds_rejects", "shop__refunds", marks=NO_POOL_YET),
+        ("shop.refunds_rejects", "shop__refunds"),
         ("shop.revenue", "shop__revenue"),
     ],
 )
