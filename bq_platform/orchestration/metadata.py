@@ -135,4 +135,4 @@ def sql_block(sql: str) -> dg.MetadataValue[str]:
 
 def _fence(text: str) -> str:
     """More backticks than the text has in a row."""
-    return max(re.findall("`*", text), key=len) + "`"
+    return "`" * (max(map(len, re.findall("`*", text))) + 1)
