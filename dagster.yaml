@@ -1,5 +1,6 @@
 # For Dagster's own commands, run in this folder. `bqp dev` writes the same settings for a project.
 telemetry: {enabled: false}
+nux: {enabled: false}
 concurrency:
   runs: {max_concurrent_runs: 4}
   pools: {default_limit: 1, granularity: run}

@@ -150,6 +150,7 @@ _DEFAULTS_FOR_CODE = (
     "credentials",
     "test_dataset",
     "format",
+    "preview",
 )
 
 

@@ -19,7 +19,15 @@ from bq_platform.errors import ConfigError, nearest
 
 _M = TypeVar("_M", bound=Model)
 # Not `every`: a default that says how often to look for files must not rebuild every report.
-_DEFAULTS_FOR_SQL = {"start", "timezone", "project", "credentials", "test_dataset", "checks"}
+_DEFAULTS_FOR_SQL = {
+    "start",
+    "timezone",
+    "project",
+    "credentials",
+    "test_dataset",
+    "checks",
+    "preview",
+}
 
 
 class _Sections(Model):

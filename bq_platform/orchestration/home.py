@@ -7,6 +7,7 @@ import yaml
 
 SETTINGS = {
     "telemetry": {"enabled": False},
+    "nux": {"enabled": False},  # a sign-up form over the first page
     "concurrency": {
         "runs": {"max_concurrent_runs": 4},
         # Each table is a pool. Racing runs are safe, but the loser's reading is wasted.

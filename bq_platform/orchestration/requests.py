@@ -74,6 +74,7 @@ class Requests:
         self._graph: Any = context.repository_def.asset_graph
         self._name = name
         self.key = key
+        self.named = asset_key(name)  # with a key, the dedupe view
         self.downstream, self._partitions = self._what_shares_the_run()
         self.own = [k for k in self.downstream if k in (asset_key(name), asset_key(name.rejects))]
 

@@ -12,10 +12,11 @@ from bq_platform.config.names import TableName
 from bq_platform.config.table import DeclaredTable
 from bq_platform.errors import ConfigError
 from bq_platform.loading.alerts import Watch
+from bq_platform.loading.deployment import Deployment
 from bq_platform.loading.job import Job, Options, Survey
 from bq_platform.loading.report import Hold
 from bq_platform.loading.sql_job import SqlJob
-from bq_platform.orchestration import partitions
+from bq_platform.orchestration import metadata, partitions, preview
 from bq_platform.orchestration.abandoned import fail_abandoned_runs
 from bq_platform.orchestration.assets import NO_DAYS, identifier
 from bq_platform.orchestration.io_manager import RESOURCE_KEY, WarehouseIOManager
@@ -66,7 +67,7 @@ def table_sensor(name: TableName, table: DeclaredTable, is_sql: bool) -> dg.Sens
                     "adding or removing `key` has changed the table's assets, so nothing loads "
                     "until you choose Reload definitions in Dagster, or start it again."
                 )
-            return _Tick(job, requests, cursor).result(watch)
+            return _Tick(deployment, job, requests, cursor).result(watch)
 
     return sensor
 
@@ -99,7 +100,10 @@ def _sql_tick(job: SqlJob, requests: Requests, cursor: Cursor) -> dg.SensorResul
 
 
 class _Tick:
-    def __init__(self, job: Job, requests: Requests, cursor: Cursor) -> None:
+    def __init__(
+        self, deployment: Deployment, job: Job, requests: Requests, cursor: Cursor
+    ) -> None:
+        self._deployment = deployment
         self._job = job
         self._requests = requests
         self._cursor = cursor
@@ -174,20 +178,26 @@ class _Tick:
         return set(map(self._job.table.partition, self._cursor.changed_outside(survey.stored)))
 
     def _materializations(self, survey: Survey, days: set[date]) -> list[dg.AssetMaterialization]:
-        if not days:
+        deployment, job, stored = self._deployment, self._job, survey.stored
+        if not days or not stored.head:
             return []
-        rows = partitions.row_counts(self._job.table, survey.stored)
+        rows = partitions.row_counts(job.table, stored)
+        whole, last = metadata.of_rows(stored), max(days)
+        shown = preview.of_loaded(deployment, job, stored, job.name.rows(bool(stored.head.dedupe)))
         note = "Loaded outside this partition's runs, as by `bqp sync`."
         events = [
             dg.AssetMaterialization(
                 self._requests.key,
                 note,
-                {"dagster/partition_row_count": rows[day], "dagster/row_count": rows.total()},
+                whole | {"dagster/partition_row_count": rows[day]} | (shown if day == last else {}),
                 partition=day.isoformat(),
             )
             for day in sorted(days)
         ]
-        return events + [dg.AssetMaterialization(key, note) for key in self._requests.own]
+        for key in self._requests.own:
+            describe = metadata.of_dedupe if key == self._requests.named else metadata.of_rejects
+            events.append(dg.AssetMaterialization(key, note, describe(deployment, job, stored)))
+        return events
 
 
 def _tell(watch: Watch, survey: Survey) -> None:

@@ -7,7 +7,7 @@ import pytest
 from bq_platform.orchestration import metadata
 from bq_platform_tests.loading.test_types import EVERY_TYPE
 from bq_platform_tests.orchestration.test_io_manager import run
-from bq_platform_tests.rig.dagster import materialize
+from bq_platform_tests.rig.dagster import Ticker, materialize
 
 DAY = "2024-03-01"
 MASKS = {"k": "INT64", "email": {"mask": "hash"}, "card": {"mask": "drop"}}
@@ -134,3 +134,12 @@ def test_a_new_mask_holds_before_the_rows_are_rewritten_and_warns_of_the_history
 )
 def test_a_check_s_message_cannot_leave_its_code_span(message, markdown):
     assert metadata.listed([message]) == markdown
+
+
+def test_a_load_by_bqp_sync_shows_the_same(local):
+    local.declare(columns=MASKS, mask_key="key", key="k", on_bad_row="quarantine")
+    local.write("a.csv", PEOPLE)
+    local.sync()
+    found = Ticker(local, dg.DagsterInstance.ephemeral()).tick().asset_events
+    assert [len(event.metadata["preview"].records) for event in found] == [1, 1, 1]
+    assert "secret" not in repr(found)
