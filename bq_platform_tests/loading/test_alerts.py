@@ -13,7 +13,7 @@ import pytest
 from bq_platform import sync
 from bq_platform.config.project import Project
 from bq_platform.errors import ConfigError
-from bq_platform.loading import alerts
+from bq_platform.loading.alerts.messages import MAX_BODY
 from bq_platform.loading.report import gist
 from bq_platform_tests.rig.processes import free_port
 
@@ -131,7 +131,7 @@ def test_a_flood_is_bounded(watched, smtp):
     failures, digest = smtp.take()
     assert "80 new failures" in failures and "70 files loaded, 70 rows, 80 files held" in digest
     for text in (failures, digest):
-        assert len(text) < alerts.MAX_BODY + 200 and "more lines" in text
+        assert len(text) < MAX_BODY + 200 and "more lines" in text
 
 
 def test_plans_and_test_runs_send_nothing(watched, smtp):
@@ -164,7 +164,7 @@ def test_a_hanging_server_does_not_keep_the_process(local):
         local.configure(alerts=[{"url": url, "when": "loaded"}])
         local.declare().write("a.csv", "n\n1\n")
         code = (
-            "import bq_platform.loading.alerts as alerts; alerts.SENDING_SECONDS = 0.5\n"
+            "import bq_platform.loading.alerts.sending as alerts; alerts.SENDING_SECONDS = 0.5\n"
             "from bq_platform import sync; assert sync().ok"
         )
         done = subprocess.run(
