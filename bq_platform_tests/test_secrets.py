@@ -11,6 +11,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 from typing import get_args
+from unittest import mock
 from urllib.parse import quote, quote_plus, unquote
 
 import dagster as dg
@@ -680,7 +681,8 @@ def test_a_new_mask_reaches_a_field_of_a_stored_column(witness, columns):
     assert ("tables", "field") not in witness.leaks()
 
 
-def test_a_new_mask_leaves_nothing_in_the_file_s_free_blocks(witness):
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_new_mask_leaves_nothing_in_the_file_s_free_blocks(witness, is_interrupted):
     project = witness.project
     project.write("a.csv", as_csv(secret_rows(witness, "csv", is_bad=True)))
     project.declare().load()
@@ -689,8 +691,14 @@ def test_a_new_mask_leaves_nothing_in_the_file_s_free_blocks(witness):
     assert ("DuckDB's bytes", "hashed in csv") in witness.leaks()
     witness.seen.clear()
     project.change(columns={"pin": {"mask": "hash"}, "card": {"mask": "drop"}}, mask_key="key")
+    if is_interrupted:
+        copy = "bq_platform.warehouse.duckdb.warehouse.copy_afresh"
+        with mock.patch(copy, side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+            project.sync(parallel=1)
+        (project.root / "warehouse.duckdb.fresh").write_bytes(b"half a copy")
     project.load()
     assert witness.leaks() == {}
+    assert {file.suffix for file in project.root.glob("warehouse.*")} == {".duckdb", ".lock"}
     assert (project.values("a", "ds.other"), len(project.values("n"))) == (["1"], 3)
     assert project.sync_all() == {"ds.t": [], "ds.other": []}
 

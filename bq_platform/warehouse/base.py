@@ -140,7 +140,7 @@ class Warehouse(ABC):
         return nullcontext()
 
     def tidy(self, name: TableName) -> None:  # noqa: B027
-        """Remove what killed runs left of commits that can no longer land. Costs nothing."""
+        """Remove what killed runs left behind. Runs no BigQuery job, and raises nothing."""
 
     @abstractmethod
     def stored(self, name: TableName) -> Stored:

@@ -12,10 +12,15 @@ from bq_platform.warehouse.duckdb.dialect import CATALOG
 from bq_platform.warehouse.duckdb.objects import SQL
 
 
+def reminder(path: Path) -> Path:
+    """Exists from before such a commit until the copy is done, so that a kill cannot skip it."""
+    return Path(f"{path}.scrub")
+
+
 def copy_afresh(connection: Connection, path: Path) -> None:
     """The connection is left on the former file, and must be closed before the lock is let go."""
-    path = path.resolve()
-    fresh = path.with_name(f"{path.name}.fresh")
+    real = path.resolve()
+    fresh = Path(f"{real}.fresh")
     leftovers = (fresh, Path(f"{fresh}.wal"))
     for file in leftovers:
         file.unlink(missing_ok=True)
@@ -24,12 +29,13 @@ def copy_afresh(connection: Connection, path: Path) -> None:
             f"CHECKPOINT {CATALOG}; ATTACH {SQL.string(str(fresh))} AS _bqp_copy (TYPE duckdb); "
             f"COPY FROM DATABASE {CATALOG} TO _bqp_copy; CHECKPOINT _bqp_copy; DETACH _bqp_copy"
         )
-        shutil.copymode(path, fresh)
-        os.replace(fresh, path)
+        shutil.copymode(real, fresh)
+        os.replace(fresh, real)
+        reminder(path).unlink(missing_ok=True)
     except (duckdb.Error, OSError) as error:
         raise PlatformError(
             f"the table is masked, but {path.name} could not be copied afresh, so its free blocks "
-            f"may keep former values: {first_line(error)} Copy it with DuckDB's COPY FROM DATABASE."
+            f"may keep former values: {first_line(error)} Make room for a copy, and sync again."
         ) from None
     finally:
         for file in leftovers:

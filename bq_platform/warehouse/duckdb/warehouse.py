@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,7 @@ from bq_platform.warehouse.duckdb.connection import (
     first_line,
 )
 from bq_platform.warehouse.duckdb.objects import SQL, Objects, catalog, listed
-from bq_platform.warehouse.duckdb.scrub import copy_afresh
+from bq_platform.warehouse.duckdb.scrub import copy_afresh, reminder
 from bq_platform.warehouse.duckdb.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -60,11 +60,26 @@ class DuckDBWarehouse(Warehouse):
         return door_to(self._path).held_open()
 
     def commit(self, commit: Commit) -> Stored:
-        stored, before = self._commit_within_memory(commit), commit.before.head
-        if commit.scrub_rejects and before and before.settings != commit.head.settings:
-            with self._connect_alone(write=True) as connection:  # a mask may be new
-                copy_afresh(connection, self._path)
+        before = commit.before.head
+        may_have_new_mask = (
+            commit.scrub_rejects and before and before.settings != commit.head.settings
+        )
+        if not may_have_new_mask:
+            return self._commit_within_memory(commit)
+        with self._connect_alone(write=True):  # which words a full disk
+            reminder(self._path).touch()
+        stored = self._commit_within_memory(commit)
+        self._scrub()
         return stored
+
+    def tidy(self, name: TableName) -> None:
+        if reminder(self._path).exists():
+            with suppress(PlatformError):  # the sync that masked has said so
+                self._scrub()
+
+    def _scrub(self) -> None:
+        with self._connect_alone(write=True) as connection:
+            copy_afresh(connection, self._path)
 
     def _commit_within_memory(self, commit: Commit) -> Stored:
         try:
