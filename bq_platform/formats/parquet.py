@@ -52,7 +52,7 @@ def read_joined(contents: Sequence[bytes], *_: object) -> Joined | None:
 
 
 def _open(source: Any, **options: Any) -> pq.ParquetReader:
-    """Not a `ParquetFile`, whose own setting up is a third of the time that a small file takes."""
+    """Not a `ParquetFile`, whose own setting up is a third of the time that opening takes."""
     file = pq.ParquetReader()
     file.open(
         source,
@@ -104,8 +104,7 @@ def _batch_rows(metadata: pq.FileMetaData) -> int:
 
 def _has_int96(schema: pq.ParquetSchema) -> bool:
     """Spark's times."""
-    columns = (schema.column(i) for i in range(len(schema)))
-    return " int96 " in str(schema) and any(c.physical_type == "INT96" for c in columns)
+    return any(schema.column(i).physical_type == "INT96" for i in range(len(schema)))
 
 
 def _repetitive_text(file: pq.ParquetReader) -> list[str]:
